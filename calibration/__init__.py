@@ -1,0 +1,1 @@
+"""Camera geometry, clocks, and scores into probabilities."""

@@ -1,0 +1,1 @@
+"""List, prepare and import model bundles."""

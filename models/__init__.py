@@ -1,0 +1,1 @@
+"""Networks, their runtime, and what is built on them."""

@@ -1,0 +1,1 @@
+"""Finding animals in a picture."""

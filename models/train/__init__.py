@@ -1,0 +1,1 @@
+"""Building and training bundles: the only place that imports torch."""

@@ -1,0 +1,1 @@
+"""Units that keep the daemons running."""
