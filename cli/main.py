@@ -1,0 +1,104 @@
+"""The `fieldstation` command.
+
+Each module of `cli.commands` has `register(commands)`, which calls `add_command`. Modules import their
+workflow inside the handler, so that `--help` loads nothing heavy.
+"""
+
+import argparse
+import contextlib
+import importlib
+import json
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from fieldstation.core.errors import InputError
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Result = Mapping[str, Any]
+
+_EXTRA_OF_MODULE = {
+    module: extra
+    for extra, modules in {
+        "server": "amqtt jinja2 pyproj networkx pycolmap rasterio cryptography",
+        "train": "torch torchvision timm transformers onnx onnxscript nncf skimage",
+        "drone": "pymavlink pynmea2",
+    }.items()
+    for module in modules.split()
+}
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    summary: str,
+    handler: Callable[[argparse.Namespace], Result],
+    describe: Callable[[Result], str] | None = None,
+) -> argparse.ArgumentParser:
+    """Add a command. `describe` words its result for a person; `--json` prints it as it is."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.set_defaults(handler=handler, describe=describe or outline)
+    return parser
+
+
+def outline(result: Result, indent: str = "") -> str:
+    """A result as indented `name: value` lines."""
+    lines = []
+    for name, value in result.items():
+        if isinstance(value, Mapping):
+            lines += [f"{indent}{name}:", outline(value, indent + "  ")]
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping | str):
+            lines += [f"{indent}{name}:", *(f"{indent}  - {_inline(item)}" for item in value)]
+        else:
+            lines.append(f"{indent}{name}: {_inline(value)}")
+    return "\n".join(filter(None, lines))
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_inline(item)}" for name, item in value.items())
+    return f"{value:.6g}" if isinstance(value, float) else "-" if value is None else str(value)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("fieldstation", description="Which animal was where, and how many there are.")
+    _add_group(parser, "fieldstation.cli.commands")
+    return parser
+
+
+def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        module = importlib.import_module(f"{package}.{found.name}")
+        if found.ispkg:
+            group = commands.add_parser(found.name.rstrip("_"), help=module.__doc__, description=module.__doc__)
+            _add_group(group, module.__name__)
+        else:
+            module.register(commands)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Exit status: 0 done, 2 the input was refused, 130 interrupted."""
+    args = build_parser().parse_args(argv)
+    try:
+        # Libraries print their progress to stdout, which belongs to the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            result = args.handler(args)
+    except (InputError, OSError) as error:
+        print(f"fieldstation: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])) is None:
+            raise
+        print(f"fieldstation: this needs {error.name}. Install the [{extra}] extra.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(result, default=_plain) if args.json else args.describe(result))
+    return 0
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,42 @@
+"""Where we keep things, and writing them so that a power cut leaves the old version or the new."""
+
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from fieldstation.core.errors import InputError
+
+
+def cache_folder() -> Path:
+    """Holds the default bundles and what was measured on this host. FIELDSTATION_CACHE moves it."""
+    return Path(os.environ.get("FIELDSTATION_CACHE") or user_cache_path("fieldstation"))
+
+
+def file_hash(path: Path) -> str:
+    """128 bits of the file's SHA-256, in hex."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+
+
+def short_hash(*parts: object) -> str:
+    """A key that is the same wherever it is made from the same parts."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode(errors="surrogateescape")).hexdigest()[:20]
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,133 @@
+"""Finding media on a card, and reading and writing photos. Pixels are RGB uint8 (height, width, 3)."""
+
+import io
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from fieldstation.core.errors import InputError
+
+Pixels = NDArray[np.uint8]
+
+PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"})
+VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mkv", ".mpg", ".mpeg", ".mts", ".wmv", ".asf"})
+# Found, so that they are listed as failed and not passed over in silence.
+UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".orf", ".raf"})
+MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREADABLE_SUFFIXES
+MAX_PHOTO_BYTES = 1 << 30
+# A folder that holds this file is our own output, so its crops are not the user's media.
+OWN_FOLDER_MARK = ".fieldstation"
+_SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "@eaDir", "__MACOSX"})
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An upright photo. `width` and `height` are its full size, even where `pixels` were shrunk."""
+
+    pixels: Pixels
+    width: int
+    height: int
+    clock: str | None  # the camera's raw reading
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Path]:
+    """The media at or below `root`, sorted. Links are followed once; hidden and system files are skipped."""
+    if root.is_file():
+        return [root]
+    if not root.is_dir():
+        raise InputError(f"{root}: no such file or folder.")
+    found: list[Path] = []
+    visited: set[str] = set()
+    for folder, folders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited or OWN_FOLDER_MARK in names:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _SYSTEM_FOLDERS)
+        found += [
+            Path(folder, name)
+            for name in names
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes
+        ]
+    return sorted(found)
+
+
+def _refuse_folder(error: OSError) -> None:
+    if Path(error.filename).name != "lost+found":
+        raise InputError(f"{error.filename}: this folder cannot be listed ({error.strerror}).")
+
+
+def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
+    """Read a photo and its clock.
+
+    With `shrink_to`, a JPEG is decoded at 1/2, 1/4 or 1/8 size, as long as its long side stays at least that.
+    """
+    if path.suffix.lower() in UNREADABLE_SUFFIXES:
+        raise InputError(f"{path}: {path.suffix} photos are not supported; export them as JPEG.")
+    try:
+        size = path.stat().st_size
+        if not 0 < size <= MAX_PHOTO_BYTES:
+            raise InputError(f"{path}: " + ("the file is empty." if size == 0 else "larger than 1 GB."))
+        with Image.open(path) as image:
+            return _decode(image, shrink_to)
+    except InputError:
+        raise
+    except UnidentifiedImageError:
+        raise InputError(f"{path}: not a photo, whatever its name says.") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: the photo cannot be read: {error}") from None
+
+
+def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
+    width, height = image.size
+    exif = image.getexif()
+    if shrink_to and (scale := shrink_to / max(width, height)) < 1:
+        image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+    if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    # The plain DateTime tag comes last: editors overwrite it.
+    clock = (
+        details.get(ExifTags.Base.DateTimeOriginal)
+        or details.get(ExifTags.Base.DateTimeDigitized)
+        or exif.get(ExifTags.Base.DateTime)
+    )
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return Photo(pixels, width, height, clock.strip("\0 ") or None if isinstance(clock, str) else None)
+
+
+def read_photo(path: Path, shrink_to: int | None = None) -> Pixels:
+    """The upright pixels of a photo (read-only). See `open_photo`."""
+    return open_photo(path, shrink_to).pixels
+
+
+def encode_jpeg(pixels: Pixels, quality: int = 90, long_side: int | None = None) -> bytes:
+    """A JPEG with no metadata, shrunk to `long_side` if it is larger."""
+    image = Image.fromarray(pixels)
+    if long_side:
+        image.thumbnail((long_side, long_side))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def decode_jpeg(jpeg: bytes) -> Pixels:
+    """The pixels of a crop that `encode_jpeg` made."""
+    try:
+        with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:
+            return np.asarray(image.convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"A stored crop is not a readable JPEG: {error}") from None

@@ -1,0 +1,58 @@
+"""Strict settings, read from TOML."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.table import read_text
+
+
+class Settings(BaseModel):
+    """Base of every group of settings. An unknown key is refused, with the likely one suggested."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"Known: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key '{key}'. {hint}")
+        return given
+
+
+Group = TypeVar("Group", bound=Settings)
+
+
+def load_settings(path: Path, group: type[Group]) -> Group:
+    """Read a settings file. Relative paths in it start from the file's own folder."""
+    try:
+        return _anchored(group.model_validate(tomllib.loads(read_text(path))), path.absolute().parent)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """The causes of a validation error on one line, without the values, which may be secret."""
+    return "; ".join(
+        ": ".join(filter(None, (".".join(map(str, cause["loc"])), cause["msg"].removeprefix("Value error, "))))
+        for cause in error.errors()[:5]
+    )
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, Path):
+        return folder / value.expanduser()
+    if isinstance(value, Settings):
+        return value.model_copy(update={name: _anchored(field, folder) for name, field in value})
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    return value

@@ -1,0 +1,60 @@
+"""A bundle: a folder with a network in INT8 and float, and a manifest that says how to use it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import file_hash, short_hash
+from fieldstation.core.settings import explain
+
+MANIFEST = "manifest.json"
+PROBE = "probe.npz"  # a few inputs with the float network's outputs, to check a host against
+GRAPHS = {"int8": "int8.onnx", "float": "float.onnx"}
+
+
+class Manifest(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    task: str  # "detector", "embedder", "classifier" or "pose"
+    layout: str  # how inputs are prepared and outputs decoded
+    input_height: int
+    input_width: int
+    source: str
+    licence: str
+    classes: list[str] = []
+    options: dict[str, Any] = {}  # what is particular to the layout
+    accuracy: dict[str, float] = {}  # as measured when the bundle was made
+    probe_error: float = 0.0  # of INT8 against float, on the host where it passed the gate
+    files: dict[str, str] = {}  # name: hash
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+
+    @property
+    def hash(self) -> str:
+        """Names the model, and so an embedder's space."""
+        return short_hash(*sorted(self.manifest.files.items()))
+
+    def verify(self) -> None:
+        """Refuse a bundle whose files are not those that its manifest lists."""
+        for name, expected in self.manifest.files.items():
+            if Path(name).name != name or file_hash(self.path / name) != expected:
+                raise InputError(f"{self.path / name}: does not match the bundle's manifest. Copy it again.")
+
+
+def open_bundle(path: Path, task: str | None = None) -> Bundle:
+    """Read a bundle's manifest, refusing one made for another `task`."""
+    try:
+        manifest = Manifest.model_validate_json((path / MANIFEST).read_bytes())
+    except OSError:
+        raise InputError(f"{path}: not a model bundle (no {MANIFEST} in it).") from None
+    except ValidationError as error:
+        raise InputError(f"{path / MANIFEST}: {explain(error)}") from None
+    if task and manifest.task != task:
+        raise InputError(f"{path}: this bundle's task is '{manifest.task}', but '{task}' is needed here.")
+    return Bundle(path, manifest)

@@ -1,0 +1,48 @@
+"""The default bundles, built from the model hub on first use."""
+
+import importlib
+from pathlib import Path
+
+from filelock import FileLock
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import cache_folder
+from fieldstation.core.progress import notice
+from fieldstation.models.bundle import MANIFEST, Bundle, open_bundle
+from fieldstation.models.engines import silence_telemetry
+
+
+def default_path(task: str) -> Path:
+    return cache_folder() / "bundles" / task
+
+
+def default_detector(chosen: Path | None = None) -> Bundle:
+    """The bundle at `chosen`, or else the general detector."""
+    return _chosen_or_default("detector", chosen)
+
+
+def default_embedder(chosen: Path | None = None) -> Bundle:
+    """The bundle at `chosen`, or else the general embedder."""
+    return _chosen_or_default("embedder", chosen)
+
+
+def _chosen_or_default(task: str, chosen: Path | None) -> Bundle:
+    path = chosen or default_path(task)
+    if chosen is None and not (path / MANIFEST).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not (path / MANIFEST).exists():
+                _build(task, path)
+    return open_bundle(path, task)
+
+
+def _build(task: str, path: Path) -> None:
+    silence_telemetry()
+    notice(f"Preparing the default {task}. This happens once, and takes a minute or two.")
+    try:
+        importlib.import_module(f"fieldstation.models.train.default_{task}").build(path)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"There is no {task} at {path}, and building one needs {error.name}. Install the [train] extra, "
+            "or run `fieldstation models prepare` on a machine that has it and copy the bundles here."
+        ) from None

@@ -1,0 +1,44 @@
+"""Running a bundle in the fastest way that is accurate on this host."""
+
+import json
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import cache_folder, short_hash, write_atomically
+from fieldstation.core.progress import notice
+from fieldstation.models.bundle import GRAPHS, Bundle
+from fieldstation.models.engines import ENGINES, Network, load_graph
+
+
+def host_trials(bundle: Bundle) -> list[dict[str, Any]]:
+    """How each runtime and precision does here (see `models.trial`); measured once, then cached."""
+    host = short_hash(platform.node(), platform.machine(), *map(version, ENGINES))
+    saved = cache_folder() / "trials" / f"{bundle.hash}-{host}.json"
+    if not saved.exists():
+        bundle.verify()
+        notice(f"Finding the fastest way to run {bundle.path.name} on this machine (once).")
+        command = [sys.executable, "-P", "-m", "fieldstation.models.trial", str(bundle.path.absolute())]
+        trial = subprocess.run(command, capture_output=True, text=True, check=False)
+        if trial.returncode:
+            raise InputError(f"{bundle.path}: could not be tried on this machine: {trial.stderr[-300:]}")
+        write_atomically(saved, trial.stdout.splitlines()[-1].encode())
+    return json.loads(saved.read_bytes())
+
+
+def best_trial(bundle: Bundle) -> dict[str, Any]:
+    trials = host_trials(bundle)
+    passed = [trial for trial in trials if trial["passed"]]
+    if not passed:
+        raise InputError(f"{bundle.path}: no runtime here runs it accurately: {trials}")
+    return min(passed, key=lambda trial: trial["cpu_ms"])
+
+
+def load_network(bundle: Bundle, threads: int | None = None, streams: int = 1) -> Network:
+    """The bundle's network. `threads` (default: every core) are shared among `streams` callers."""
+    best = best_trial(bundle)
+    graph = bundle.path / GRAPHS[best["precision"]]
+    return load_graph(graph, best["engine"], threads, streams, cache_folder() / "compiled" / bundle.hash)

@@ -1,0 +1,74 @@
+import json
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fieldstation.cli.main import main
+from fieldstation.models.engines import silence_telemetry
+
+silence_telemetry()
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The real data, which lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command and return its JSON, or with `refused=True` its error message."""
+
+    def run(*words, refused=False):
+        capsys.readouterr()
+        status = main([*map(str, words), "--json"])
+        out, err = capsys.readouterr()
+        assert status == (2 if refused else 0), err
+        return err if refused else json.loads(out)
+
+    return run
+
+
+class Mosquitto:
+    """A real broker on loopback, with its default queue limits."""
+
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.config = folder / "mosquitto.conf"
+        self.config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
+        self.process = None
+
+    def start(self):
+        program = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
+        if program is None:
+            pytest.skip("Mosquitto is not installed")
+        self.process = subprocess.Popen([program, "-c", self.config], stderr=subprocess.DEVNULL)
+        for _ in range(500):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return
+            time.sleep(0.02)
+        pytest.fail("Mosquitto did not start")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    broker = Mosquitto(tmp_path)
+    broker.start()
+    yield broker
+    broker.kill()
