@@ -1,0 +1,1 @@
+"""What the animals do: events, occupancy, activity, associations and home ranges."""

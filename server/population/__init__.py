@@ -1,0 +1,1 @@
+"""How many animals there are: capture histories, and the models fitted to them."""
