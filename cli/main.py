@@ -63,7 +63,9 @@ def _inline(value: object) -> str:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("fieldstation", description="Which animal was where, and how many there are.")
+    parser = argparse.ArgumentParser(
+        "fieldstation", description="Which animal was where, and how many there are."
+    )
     _add_group(parser, "fieldstation.cli.commands")
     return parser
 
@@ -73,7 +75,9 @@ def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
     for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
         module = importlib.import_module(f"{package}.{found.name}")
         if found.ispkg:
-            group = commands.add_parser(found.name.rstrip("_"), help=module.__doc__, description=module.__doc__)
+            group = commands.add_parser(
+                found.name.rstrip("_"), help=module.__doc__, description=module.__doc__
+            )
             _add_group(group, module.__name__)
         else:
             module.register(commands)

@@ -43,7 +43,9 @@ def load_settings(path: Path, group: type[Group]) -> Group:
 def explain(error: ValidationError) -> str:
     """The causes of a validation error on one line, without the values, which may be secret."""
     return "; ".join(
-        ": ".join(filter(None, (".".join(map(str, cause["loc"])), cause["msg"].removeprefix("Value error, "))))
+        ": ".join(
+            filter(None, (".".join(map(str, cause["loc"])), cause["msg"].removeprefix("Value error, ")))
+        )
         for cause in error.errors()[:5]
     )
 

@@ -122,7 +122,9 @@ def read_table(path: Path, required: Columns | None = None, optional: Columns | 
     rows = [Row(path, line, cells, positions, decimal_comma) for line, cells in body]
     for row in rows:
         if any(row.cells[len(header) :]):
-            raise row.error(f"more cells than the header has. Put quotes round a value that holds '{separator}'.")
+            raise row.error(
+                f"more cells than the header has. Put quotes round a value that holds '{separator}'."
+            )
     return Table(path, header, positions, rows)
 
 
@@ -144,7 +146,9 @@ def _find_header(path: Path, text: str, required: Columns) -> tuple[str, int, li
     if not any(tops.values()):
         raise InputError(f"{path}: the file is empty.")
     if not required:
-        widths = {sep: Counter(len(cells) for _, cells in top).most_common(1)[0] for sep, top in tops.items() if top}
+        widths = {
+            sep: Counter(len(cells) for _, cells in top).most_common(1)[0] for sep, top in tops.items() if top
+        }
         separator = max(widths, key=lambda sep: (widths[sep][0] > 1, widths[sep][1], widths[sep][0]))
         width = widths[separator][0]
         full = [row for row in tops[separator] if len(row[1]) == width and 2 * sum(map(bool, row[1])) > width]

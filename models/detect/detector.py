@@ -68,5 +68,7 @@ class Detector:
 def without_duplicates(found: Detections, iou: float = SAME_OBJECT_IOU) -> Detections:
     """Keep the best of the boxes of one category that overlap."""
     corner_size = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]])
-    kept = cv2.dnn.NMSBoxesBatched(corner_size.tolist(), found.scores.tolist(), found.categories.tolist(), 0, iou)
+    kept = cv2.dnn.NMSBoxesBatched(
+        corner_size.tolist(), found.scores.tolist(), found.categories.tolist(), 0, iou
+    )
     return found.select(np.asarray(kept, np.intp).reshape(-1))

@@ -41,6 +41,13 @@ def build(out: Path) -> Bundle:
         return float((embeddings[-1] * embeddings[0]).sum(axis=1).mean())
 
     manifest = Manifest(
-        task="embedder", layout="vector", input_height=SIDE, input_width=SIDE, source=SOURCE, licence="Apache-2.0"
+        task="embedder",
+        layout="vector",
+        input_height=SIDE,
+        input_width=SIDE,
+        source=SOURCE,
+        licence="Apache-2.0",
     )
-    return write_bundle(graph, out, manifest, calibration, cosine_with_float, MAX_COSINE_DROP, transformer=True)
+    return write_bundle(
+        graph, out, manifest, calibration, cosine_with_float, MAX_COSINE_DROP, transformer=True
+    )

@@ -42,7 +42,9 @@ class FromPixels(torch.nn.Module):
         return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.scale
 
 
-def export_onnx(module: torch.nn.Module, example: NDArray[Any], dynamic_axes: Sequence[int] = ()) -> onnx.ModelProto:
+def export_onnx(
+    module: torch.nn.Module, example: NDArray[Any], dynamic_axes: Sequence[int] = ()
+) -> onnx.ModelProto:
     """The module's graph. It takes one input, shaped like `example` but for any `dynamic_axes`."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     shapes = (dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC),) if dynamic_axes else None
