@@ -70,7 +70,7 @@ def write_bundle(
 ) -> Bundle:
     """Quantise `graph` on the `calibration` inputs and write the bundle, if it passes the gate.
 
-    `score` rates a network on held-out data, higher being better; it is called for float, then for INT8, which
+    `score` rates a network on held-out data, higher being better. It is called for float, then INT8, which
     may lose `max_drop`. Nodes named in `float_nodes` are not quantised.
     """
     if out.exists() and not (out / MANIFEST).exists() and (out.is_file() or any(out.iterdir())):

@@ -1,0 +1,99 @@
+"""A SQLite file that several threads and processes share, and that survives a power cut."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import OWN_FOLDER_MARK
+
+BUSY_TIMEOUT_S = 60
+_NOTES = "CREATE TABLE notes (name TEXT PRIMARY KEY, value) WITHOUT ROWID"
+
+
+class Store:
+    """Opens `path` and brings it up to date.
+
+    `migrations` are SQL scripts, numbered by position; the file's `user_version` counts those applied.
+    A released script is never edited: a change is a new one at the end.
+    """
+
+    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+        self.path, self.folder = path, path.parent
+        self._own = threading.local()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            if self.value("PRAGMA user_version") != len(migrations):
+                self._migrate(migrations)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path}: cannot be opened: {error}.") from None
+
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        self.db.execute("PRAGMA auto_vacuum=INCREMENTAL")
+        self.db.enable_wal()
+        with self.transaction():
+            version = self.value("PRAGMA user_version")
+            if version > len(migrations):
+                raise InputError(f"{self.path}: written by a newer Fieldstation. Upgrade to open it.")
+            # One statement at a time, because executescript would commit between them.
+            for statement in ";\n".join([_NOTES] * (version == 0) + list(migrations[version:])).split(";\n"):
+                self.db.execute(statement)
+            self.db.execute(f"PRAGMA user_version={len(migrations)}")
+
+    def own_folder(self, name: str) -> Path:
+        """A folder beside the file for pictures that we made, which searches for media pass over."""
+        folder = self.folder / name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / OWN_FOLDER_MARK).touch()
+        return folder
+
+    @property
+    def db(self) -> Database:
+        """This thread's connection."""
+        if not hasattr(self._own, "db"):
+            connection = sqlite3.connect(self.path, timeout=BUSY_TIMEOUT_S, isolation_level=None)
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA synchronous=FULL")  # a receipt promises that the commit is on disk
+            self._own.db = Database(connection, execute_plugins=False)
+        return self._own.db
+
+    def close(self) -> None:
+        """Close this thread's connection. The next query opens another."""
+        if hasattr(self._own, "db"):
+            self._own.db.close()
+            del self._own.db
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. It takes the write lock at once, so a read followed by a write cannot deadlock."""
+        connection = self.db.conn
+        if connection.in_transaction:
+            yield
+            return
+        connection.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            connection.commit()
+        finally:
+            connection.rollback()
+
+    def sql(self, query: str, *parameters: Any) -> sqlite3.Cursor:
+        return self.db.conn.execute(query, parameters)
+
+    def value(self, query: str, *parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        row = self.sql(query, *parameters).fetchone()
+        return row and row[0]
+
+    def note(self, name: str, default: Any = None) -> Any:
+        """A small named value that the store remembers."""
+        value = self.value("SELECT value FROM notes WHERE name = ?", name)
+        return default if value is None else value
+
+    def set_note(self, name: str, value: str | float | None) -> None:
+        self.sql("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)

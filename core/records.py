@@ -1,0 +1,132 @@
+"""What a device tells the server. Each class is the body of one kind of record.
+
+A record has a kind and a key; a later record with the same two replaces it. Profiles add kinds of their own,
+which the server stores without looking inside.
+"""
+
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+Name = Annotated[str, Field(min_length=1, max_length=500)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Latitude = Annotated[float, Field(ge=-90, le=90)]
+Longitude = Annotated[float, Field(ge=-180, le=180)]
+Box = tuple[Share, Share, Share, Share]  # x1, y1, x2, y2 as shares of the upright picture
+Decision = Literal["known", "new", "unsure"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Record(Body):
+    kind: ClassVar[str]
+
+
+class Deployment(Body):
+    """One camera at one place for one period. Cameras that share a place at one time are a pair."""
+
+    name: Name
+    place: Name
+    latitude: Latitude | None = None
+    longitude: Longitude | None = None
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
+    utc_offset_s: Annotated[int, Field(gt=-86400, lt=86400)] | None = None  # of the camera's clock
+    clock_shift_s: Annotated[float, Field(gt=-4e9, lt=4e9)] = 0  # added to a clock that was set wrong
+
+
+class Camera(Record):
+    """Where a camera stood, and when. The key is the camera's name."""
+
+    kind = "camera"
+    deployments: list[Deployment]
+
+
+class Stamp(Body):
+    """A moment by the device's uptime, which stays right when its clock is wrong or jumps."""
+
+    boot: Name
+    uptime_s: Annotated[float, Field(ge=0, lt=4e9)]
+
+
+class Found(Body):
+    """One detection."""
+
+    frame: int = 0
+    box: Box
+    score: Share
+    category: Literal["animal", "person", "vehicle"] = "animal"
+
+
+class Media(Record):
+    """One photo or video. The key is the hash of its content; that of a failed file includes its path."""
+
+    kind = "media"
+    camera: Name
+    path: str
+    encounter: Name  # the burst that it was processed in
+    clock: str | None = None  # the camera's raw reading
+    taken: datetime | None = None  # that reading, with no zone unless the camera gave one
+    stamp: Stamp | None = None
+    width: int = 0
+    height: int = 0
+    frame_rate: float | None = None  # of a video
+    found: list[Found] = []
+    people: bool = False  # no pixels of this file leave the device
+    failure: str | None = None
+    model: str = ""  # hash of the detector's bundle
+    settings: str = ""  # hash of the settings that shaped the result
+
+
+class View(Body):
+    """An animal in one frame."""
+
+    media: Name
+    frame: int = 0
+    box: Box
+    score: Share
+    crop_bytes: Annotated[int, Field(ge=0)] = 0  # length of its JPEG in the sighting's blob; 0 for none
+
+
+class Sighting(Record):
+    """One animal in one encounter, best view first. The blob holds the views' crops, end to end.
+
+    It counts while the media of its first view still names this encounter, so a re-run replaces it.
+    """
+
+    kind = "sighting"
+    encounter: Name
+    views: Annotated[list[View], Field(min_length=1, max_length=50)]
+    label: str = ""  # the detector's class
+    species: str | None = None  # where a site model knows it
+    partial: bool = False  # half hidden or far in the background
+    beside: list[str] = []  # keys of sightings in the same frames: other animals for certain
+    after_s: Annotated[float, Field(ge=0, lt=1e7)] = 0  # from the start of the video
+    latitude: Latitude | None = None  # where the animal, not the camera, was placed
+    longitude: Longitude | None = None
+    decision: Decision = "unsure"  # the device's own match, which is provisional
+    individual: str | None = None
+    probability: Share = 0
+
+
+class Worked(Record):
+    """A stretch in which a live camera was watching with a clear lens. It ends at `stamp` and `until`."""
+
+    kind = "worked"
+    camera: Name
+    until: AwareDatetime
+    stamp: Stamp
+    duration_s: Annotated[float, Field(ge=0, lt=1e8)]
+
+
+def split_crops(sighting: Sighting, blob: bytes) -> list[bytes]:
+    """The JPEG of each view that has one."""
+    crops, start = [], 0
+    for view in sighting.views:
+        if view.crop_bytes:
+            crops.append(blob[start : start + view.crop_bytes])
+            start += view.crop_bytes
+    return crops

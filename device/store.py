@@ -1,0 +1,138 @@
+"""A device's store: a numbered log of records, and the outbox of those that the server has not confirmed."""
+
+import json
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from fieldstation.core import wire
+from fieldstation.core.database import Store
+from fieldstation.core.errors import InputError
+from fieldstation.core.records import Record
+
+FILE_NAME = "device.sqlite"
+MIGRATIONS = [
+    """
+    CREATE TABLE log (
+        seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL,
+        parts INTEGER NOT NULL, urgency INTEGER NOT NULL, data BLOB
+    );
+    CREATE INDEX log_keys ON log (kind, key) WHERE urgency = 0;
+    CREATE INDEX log_data ON log (urgency DESC, seq) WHERE data IS NOT NULL;
+    CREATE TABLE outbox (seq INTEGER PRIMARY KEY, urgency INTEGER NOT NULL);
+    CREATE INDEX outbox_order ON outbox (urgency, seq);
+    CREATE TABLE inbox (seq INTEGER PRIMARY KEY, kind TEXT, key TEXT, body TEXT, data BLOB);
+    CREATE TABLE files (
+        path BLOB PRIMARY KEY, size INTEGER, modified_ns INTEGER, hash TEXT, clock TEXT
+    ) WITHOUT ROWID;
+    CREATE INDEX files_by_hash ON files (hash);
+    CREATE TABLE gallery (key TEXT PRIMARY KEY, individual TEXT NOT NULL, crop BLOB, description BLOB);
+    CREATE INDEX gallery_individuals ON gallery (individual)
+    """
+]
+
+
+class Urgency(IntEnum):
+    """The order in which entries go up a thin link."""
+
+    RECORD = 0
+    CROP = 1
+    MEDIA = 2
+
+
+class DeviceStore(Store):
+    """The store in `folder`. Any thread may use it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / FILE_NAME, MIGRATIONS)
+        self.changed = threading.Event()  # wakes the sync loop
+        if self.note("epoch") is None:
+            self.sql("INSERT OR IGNORE INTO notes VALUES ('epoch', ?)", uuid.uuid4().hex[:12])
+
+    @property
+    def epoch(self) -> str:
+        return self.note("epoch")
+
+    @property
+    def last_seq(self) -> int:
+        return self.value("SELECT max(seq) FROM log") or 0
+
+    @property
+    def backlog(self) -> int:
+        return self.value("SELECT count(*) FROM outbox")
+
+    def add(self, kind: str, key: str, body: Mapping[str, Any], blob: bytes | None = None) -> bool:
+        """Store a record and queue it; False if the very same record is there already.
+
+        One with the same kind and key but another body replaces it. A blob goes last, after any crops.
+        """
+        text = json.dumps(body, separators=(",", ":"), default=_plain)
+        return self._append(kind, key, text, blob, Urgency.MEDIA)
+
+    def put(self, key: str, record: Record, crops: bytes | None = None) -> bool:
+        """`add` for the kinds in `core.records`."""
+        return self._append(
+            record.kind, key, record.model_dump_json(exclude_defaults=True), crops, Urgency.CROP
+        )
+
+    def _append(self, kind: str, key: str, body: str, blob: bytes | None, urgency: Urgency) -> bool:
+        # An entry that no message can hold would block the queue for ever.
+        wire.Entry(seq=0, kind=kind, key=key)
+        if len(body.encode()) > wire.MAX_BODY_BYTES:
+            raise InputError(f"The {kind} record '{key}' is over the limit of {wire.MAX_BODY_BYTES} bytes.")
+        chunks = wire.chunks_of(blob or b"")
+        with self.transaction():
+            if self.body(kind, key) == body:
+                return False
+            first = self.last_seq + 1
+            rows: list[tuple[Any, ...]] = [(kind, key, body, len(chunks), Urgency.RECORD, None)]
+            rows += [(wire.CHUNK, "", "", 0, urgency, chunk) for chunk in chunks]
+            self.db.conn.executemany("INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+            self.requeue([(first, first + len(chunks))])
+        self.changed.set()
+        return True
+
+    def body(self, kind: str, key: str) -> str | None:
+        """The JSON of the newest record with this kind and key."""
+        query = "SELECT body FROM log WHERE urgency = 0 AND kind = ? AND key = ? ORDER BY seq DESC"
+        return self.value(query, kind, key)
+
+    def outgoing(self, up_to: Urgency = Urgency.MEDIA) -> Iterator[wire.Entry]:
+        """The outbox, most urgent first."""
+        return self._entries(
+            "SELECT log.* FROM outbox JOIN log USING (seq) WHERE outbox.urgency <= ? "
+            "ORDER BY outbox.urgency, outbox.seq",
+            up_to,
+        )
+
+    def entries(self, after: int = 0) -> Iterator[wire.Entry]:
+        """The whole log, confirmed or not, from sequence number `after` on."""
+        return self._entries("SELECT * FROM log WHERE seq > ? ORDER BY seq", after)
+
+    def _entries(self, query: str, bound: int) -> Iterator[wire.Entry]:
+        for seq, kind, key, body, parts, _, data in self.sql(query, bound):
+            data = data or b""
+            yield wire.Entry(seq=seq, kind=kind, key=key, body=body, parts=parts, size=len(data), data=data)
+
+    def confirm(self, stored: wire.Ranges) -> None:
+        """Clear outbox rows. Only the server's receipt is reason to."""
+        with self.transaction():
+            self.db.conn.executemany("DELETE FROM outbox WHERE seq BETWEEN ? AND ?", stored)
+
+    def requeue(self, wanted: wire.Ranges) -> None:
+        with self.transaction():
+            query = "INSERT OR IGNORE INTO outbox SELECT seq, urgency FROM log WHERE seq BETWEEN ? AND ?"
+            self.db.conn.executemany(query, wanted)
+
+    def renew_epoch(self) -> None:
+        """Start the numbering's name afresh and send all again, as a store copied from an old image must."""
+        with self.transaction():
+            self.set_note("epoch", uuid.uuid4().hex[:12])
+            self.requeue([(1, self.last_seq)])
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value.isoformat()

@@ -1,0 +1,67 @@
+"""A station's store: every device's log as it arrived, and the catalogue drawn from it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fieldstation.core.database import Store
+from fieldstation.core.errors import InputError
+from fieldstation.server.schema import MIGRATIONS
+
+FILE_NAME = "station.sqlite"
+
+
+@dataclass(frozen=True)
+class StoredRecord:
+    device: str
+    kind: str
+    key: str
+    body: dict[str, Any]
+
+
+class StationStore(Store):
+    """The store in `folder`, made if need be. Any thread may use it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / FILE_NAME, MIGRATIONS)
+
+    def records(self, kind: str) -> Iterator[StoredRecord]:
+        """The newest record for each device and key, in the order in which they were made."""
+        rows = self.sql(
+            "SELECT device, key, body FROM (SELECT device, key, body, stream, seq, row_number() OVER "
+            "(PARTITION BY device, key ORDER BY stream DESC, seq DESC) AS age "
+            "FROM entries JOIN streams ON streams.id = stream WHERE kind = ? AND valid) "
+            "WHERE age = 1 ORDER BY stream, seq",
+            kind,
+        )
+        for device, key, body in rows.fetchall():
+            yield StoredRecord(device, kind, key, json.loads(body))
+
+    def blob(self, device: str, kind: str, key: str) -> bytes | None:
+        """The blob of the newest such record, or None until all of it has arrived."""
+        entry = self.value(
+            "SELECT entries.id FROM entries JOIN streams ON streams.id = stream "
+            "WHERE kind = ? AND key = ? AND valid AND device = ? ORDER BY stream DESC, seq DESC",
+            kind,
+            key,
+            device,
+        )
+        return self.blob_of_entry(entry)
+
+    def blob_of_entry(self, entry: int | None) -> bytes | None:
+        rows = self.sql(
+            "SELECT record.parts, chunk.data FROM entries AS record JOIN entries AS chunk "
+            "ON chunk.stream = record.stream AND chunk.seq BETWEEN record.seq + 1 AND record.seq + record.parts "
+            "WHERE record.id = ? AND chunk.data IS NOT NULL ORDER BY chunk.seq",
+            entry,
+        ).fetchall()
+        return b"".join(row["data"] for row in rows) if rows and len(rows) == rows[0]["parts"] else None
+
+
+def open_station(folder: Path) -> StationStore:
+    """The store of a station that exists already."""
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{folder}: not a station (no {FILE_NAME} in it). `fieldstation run` makes one.")
+    return StationStore(folder)
