@@ -1,0 +1,138 @@
+"""Capture data, as the file formats and the estimators share them. Arrays count from zero."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+Detector = Literal["proximity", "count", "multi"]
+DETECTORS: tuple[Detector, ...] = ("proximity", "count", "multi")
+# Each is an array of numbers, or of text for a factor.
+Covariates = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Histories:
+    """Which animal was caught on which occasion.
+
+    Attributes:
+        caught: Booleans (animals, occasions). Every animal was caught at least once.
+        effort: Relative effort of each occasion; 0 where nothing was sampled. None means equal effort.
+        removed: True for an animal that was not released after its last capture.
+        covariates: One value an animal. The one named `group` holds MARK's groups.
+        intervals: The time from each occasion to the next; 0 within a primary period of a robust design.
+    """
+
+    caught: np.ndarray
+    effort: np.ndarray | None = None
+    removed: np.ndarray | None = None
+    covariates: Covariates = field(default_factory=dict)
+    names: tuple[str, ...] = ()
+    intervals: np.ndarray | None = None
+
+    @property
+    def animals(self) -> int:
+        return self.caught.shape[0]
+
+    @property
+    def occasions(self) -> int:
+        return self.caught.shape[1]
+
+    @property
+    def efforts(self) -> np.ndarray:
+        return np.ones(self.occasions) if self.effort is None else self.effort
+
+    @property
+    def losses(self) -> np.ndarray:
+        return np.zeros(self.animals, bool) if self.removed is None else self.removed
+
+    @property
+    def first(self) -> np.ndarray:
+        return self.caught.argmax(axis=1)
+
+    @property
+    def last(self) -> np.ndarray:
+        return self.occasions - 1 - self.caught[:, ::-1].argmax(axis=1)
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """How many animals were caught exactly 0, 1, 2, ... times."""
+        return np.bincount(self.caught.sum(axis=1), minlength=self.occasions + 1)
+
+    def of_animals(self, chosen: np.ndarray) -> "Histories":
+        """The histories of the animals for which `chosen` is true."""
+        return replace(
+            self,
+            caught=self.caught[chosen],
+            removed=self.losses[chosen],
+            covariates={name: values[chosen] for name, values in self.covariates.items()},
+            names=tuple(name for name, kept in zip(self.names, chosen, strict=False) if kept),
+        )
+
+    def sampled(self) -> "Histories":
+        """Without the occasions that had no effort: those are missing, not absences."""
+        kept = self.efforts > 0
+        times = None if self.intervals is None else np.r_[0, np.cumsum(self.intervals)][kept]
+        return replace(
+            self,
+            caught=self.caught[:, kept],
+            effort=self.efforts[kept],
+            intervals=None if times is None else np.diff(times),
+        )
+
+
+@dataclass(frozen=True)
+class Traps:
+    """Detectors at `xy` (detectors, 2), in metres on a plane.
+
+    `usage` (detectors, occasions) is the effort of each, where 1 is a whole occasion; None means all of it.
+    With `degrees`, `xy` holds longitude and latitude, which the estimators project.
+    """
+
+    names: tuple[str, ...]
+    xy: np.ndarray
+    usage: np.ndarray | None = None
+    covariates: Covariates = field(default_factory=dict)
+    degrees: bool = False
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The centres `xy` (cells, 2) of the square cells of habitat in which an animal's range may be centred."""
+
+    xy: np.ndarray
+    spacing_m: float
+    covariates: Covariates = field(default_factory=dict)
+    degrees: bool = False
+
+    @property
+    def cell_ha(self) -> float:
+        return self.spacing_m**2 / 10_000
+
+
+@dataclass(frozen=True)
+class Session:
+    """One closed period of spatial captures.
+
+    `detections` has a row of (animal, occasion, detector) for each detection. `removed` is as in `Histories`.
+    """
+
+    name: str
+    traps: Traps
+    occasions: int
+    animals: tuple[str, ...]
+    detections: np.ndarray
+    covariates: Covariates = field(default_factory=dict)
+    removed: np.ndarray | None = None
+
+    @property
+    def usage(self) -> np.ndarray:
+        given = self.traps.usage
+        return np.ones((len(self.traps.names), self.occasions)) if given is None else given
+
+    def histories(self) -> Histories:
+        """The same captures without their places."""
+        caught = np.zeros((len(self.animals), self.occasions), bool)
+        caught[self.detections[:, 0], self.detections[:, 1]] = True
+        return Histories(caught, self.usage.sum(axis=0), self.removed, self.covariates, self.animals)

@@ -1,0 +1,102 @@
+"""What every estimator returns, and the intervals they share. All intervals are 95%."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from fieldstation.core.errors import InputError
+
+Z95 = 1.959963984540054
+
+
+class NotEstimable(InputError):
+    """The data cannot support this model. The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An estimate. What the data cannot give, such as the standard error on a boundary, is None."""
+
+    estimate: float
+    se: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelRow:
+    """One line of a model table. A model that could not be fitted has only a `problem`.
+
+    `weight` is its Akaike weight; models outside the comparison have no `aicc` or `weight`.
+    """
+
+    model: str
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    aicc: float | None = None
+    weight: float | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    """A test of an assumption: a small `p_value` speaks against it."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted model.
+
+    Attributes:
+        parameters: On their natural scale. One that varies is indexed, as in `p[3]` or `phi[Males,2]`.
+        coefficients: The same on the link scale, where the model has one.
+        free: How many parameters the data could estimate; with `sample`, it gives AICc.
+        models: The candidates, when this model was chosen or averaged among several.
+        facts: Whatever else describes the fit, such as the animals seen or the buffer.
+    """
+
+    model: str
+    parameters: Mapping[str, Parameter]
+    loglik: float | None = None
+    free: int = 0
+    sample: int = 0
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    coefficients: Mapping[str, Parameter] = field(default_factory=dict)
+    tests: Mapping[str, ChiSquare] = field(default_factory=dict)
+    models: tuple[ModelRow, ...] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def aicc(self) -> float | None:
+        spare = self.sample - self.free - 1
+        if self.loglik is None or spare <= 0:
+            return None
+        return -2 * self.loglik + 2 * self.free * self.sample / spare
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON."""
+        plain = asdict(self)
+        facts = plain.pop("facts")
+        return {**plain, "aicc": self.aicc, **facts}
+
+
+def above(seen: float, missed: float, variance: float) -> Parameter:
+    """A total with a log-normal interval for its unseen part, so that it never falls below `seen`."""
+    se = math.sqrt(max(variance, 0))
+    if missed <= 0:
+        return Parameter(float(seen), se, float(seen), seen + Z95 * se)
+    factor = math.exp(Z95 * math.sqrt(math.log1p((se / missed) ** 2)))
+    return Parameter(float(seen + missed), se, float(seen + missed / factor), float(seen + missed * factor))
+
+
+def akaike_weights(aiccs: Mapping[str, float]) -> dict[str, float]:
+    best = min(aiccs.values())
+    relative = {name: math.exp((best - aicc) / 2) for name, aicc in aiccs.items()}
+    return {name: value / sum(relative.values()) for name, value in relative.items()}
