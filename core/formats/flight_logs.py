@@ -1,0 +1,66 @@
+"""Any flight log, by the ending of its name."""
+
+from dataclasses import replace
+from math import isfinite
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.flight import Fix, FlightLog, flight_log
+from fieldstation.core.formats.airdata import read_flight_table
+from fieldstation.core.formats.dji_srt import Order, read_dji_srt
+from fieldstation.core.formats.geotag import read_geotag
+from fieldstation.core.formats.table import MAX_TEXT_BYTES
+from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
+
+# In order of preference for the log beside a video.
+LOG_SUFFIXES = (".srt", ".csv", ".tlog", ".nmea")
+_NMEA_SUFFIXES = (".nmea", ".nma", ".gps", ".log", ".txt")
+
+
+def read_flight_log(path: Path, order: Order | None = None) -> FlightLog:
+    """Read DJI SRT, Airdata CSV, a MAVLink `.tlog`, NMEA, or the geotags of a photo or a folder of them."""
+    suffix = path.suffix.lower()
+    if not path.is_file() or suffix in PHOTO_SUFFIXES:
+        return _read_photos(path)
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB.")
+    if suffix == ".srt":
+        return read_dji_srt(path, order)
+    if suffix in (".csv", ".tsv"):
+        return read_flight_table(path)
+    if suffix == ".tlog":
+        from fieldstation.core.formats.mavlink import read_tlog
+
+        return read_tlog(path)
+    if suffix in _NMEA_SUFFIXES:
+        from fieldstation.core.formats.nmea import read_nmea
+
+        return read_nmea(path)
+    raise InputError(f"{path}: not a flight log that we read. Give a {', '.join(LOG_SUFFIXES)} or photos.")
+
+
+def file_beside(video: Path, suffixes: tuple[str, ...]) -> Path | None:
+    """The file with the video's name and the first of `suffixes` that exists, in either letter case."""
+    found = {path.suffix.lower(): path for path in video.parent.iterdir() if path.stem == video.stem}
+    return next((found[suffix] for suffix in suffixes if suffix in found), None)
+
+
+def _read_photos(root: Path) -> FlightLog:
+    readings: list[Fix | None] = []
+    notes = []
+    for path in find_media(root, PHOTO_SUFFIXES):
+        try:
+            readings.append(read_geotag(path).fix)
+        except InputError as error:
+            notes.append(str(error))
+            readings.append(None)
+    first_s = min((fix.time_s for fix in readings if fix and isfinite(fix.time_s)), default=0.0)
+    taken: set[float] = set()
+    for index, fix in enumerate(readings):
+        if fix:
+            time_s = fix.time_s - first_s if isfinite(fix.time_s) else 0.0
+            while time_s in taken:  # the camera's clock counts whole seconds
+                time_s = round(time_s + 0.001, 3)
+            taken.add(time_s)
+            readings[index] = replace(fix, time_s=time_s)
+    return flight_log(root, "photo geotags", readings, notes)

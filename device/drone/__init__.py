@@ -1,0 +1,1 @@
+"""The drone profile: what runs on board."""
