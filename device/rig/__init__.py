@@ -1,0 +1,1 @@
+"""The operant box: who did what, as it happens."""

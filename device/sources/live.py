@@ -1,0 +1,174 @@
+"""A live source that drops frames rather than fall behind, counts them, and reconnects."""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.video import Frame, from_bgr, quieten_decoder, read_frames, read_header
+
+_STREAM_TIMEOUT_MS = 5000
+_RETRY_S = (0.2, 5.0)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A stretch with no new picture, on the frames' clock. `end_s` is None in the report of its beginning."""
+
+    start_s: float
+    end_s: float | None
+    cause: str
+
+
+def is_camera(address: str | int | Path) -> bool:
+    """Whether an address is a camera's number, its device or a stream's URL, and not a video file."""
+    return bool(re.match(r"\d+$|/dev/(?!shm/)|(rtsps?|https?)://", str(address), re.IGNORECASE))
+
+
+class LiveSource:
+    """The newest frame of a USB camera (`0`, `/dev/video0`), a stream (`rtsp://...`) or a video file.
+
+    Use it in a `with` block. A camera's frames are stamped on arrival, in seconds of the monotonic clock since
+    `started_at`. A file keeps its own times and plays at `speed` times real time. `index` skips dropped frames.
+    A camera that is absent, fails or repeats one picture for `frozen_s` is reopened until it works.
+    """
+
+    def __init__(
+        self, address: str | int | Path, *, grey: bool = False, speed: float = 1.0, frozen_s: float = 2.0
+    ) -> None:
+        self._address, self._grey, self._speed, self._frozen_s = str(address), grey, speed, frozen_s
+        self.is_file = not is_camera(address)
+        if self.is_file:
+            read_header(self._address)  # a missing file is refused now; a missing camera may yet come
+        self.name = re.sub(r"(?<=://).*@|\?.*", "", self._address)  # without a password, for logs
+        self.received = self.dropped = self.reconnects = 0
+        self.started_at = time.monotonic()
+        self._waiting: Frame | None = None
+        self._last_s = 0.0
+        self._gap: Gap | None = None
+        self._reports: deque[Gap] = deque(maxlen=1000)
+        self._finished = False
+        self._error: Exception | None = None
+        self._changed = threading.Condition()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="source", daemon=True)
+
+    def __enter__(self) -> Self:
+        self.started_at = time.monotonic()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._thread.join(_STREAM_TIMEOUT_MS / 1000 + 1)
+
+    def __iter__(self) -> Iterator[Frame]:
+        """Frames until a file ends. A loop with other duties should call `read`, which also returns in a gap."""
+        while not self.ended:
+            if frame := self.read():
+                yield frame
+
+    @property
+    def ended(self) -> bool:
+        """True once a file's last frame has been read. A camera never ends."""
+        return self._finished and self._waiting is None and self._error is None
+
+    def now_s(self) -> float:
+        """The present moment on the frames' clock."""
+        return (time.monotonic() - self.started_at) * (self._speed if self.is_file else 1)
+
+    def read(self, timeout_s: float = 0.5) -> Frame | None:
+        """The newest frame not yet read, or None if none comes in time."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._finished, timeout_s)
+            frame, self._waiting = self._waiting, None
+            if frame is None and self._error:
+                raise self._error
+            if frame is None and not self._finished and self.now_s() - self._last_s > self._frozen_s:
+                self._begin_gap("no new picture")
+        return frame
+
+    def take_gaps(self) -> list[Gap]:
+        """Gaps since the last call. Each is reported when it begins and again when it ends."""
+        return [self._reports.popleft() for _ in range(len(self._reports))]
+
+    def _begin_gap(self, cause: str) -> None:
+        with self._changed:
+            if self._gap is None:
+                self._gap = Gap(self._last_s, None, cause)
+                self._reports.append(self._gap)
+
+    def _offer(self, frame: Frame) -> None:
+        with self._changed:
+            if self._gap:
+                self._reports.append(Gap(self._gap.start_s, frame.time_s, self._gap.cause))
+            self.received += 1
+            self.dropped += self._waiting is not None
+            self._waiting, self._last_s, self._gap = frame, frame.time_s, None
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            self._play_file() if self.is_file else self._watch_camera()
+        except Exception as error:  # raised again by `read`, in the thread that can deal with it
+            self._error = error
+        with self._changed:
+            self._finished = True
+            self._changed.notify_all()
+
+    def _play_file(self) -> None:
+        for frame in read_frames(self._address, grey=self._grey):
+            if self._closing.wait(max(frame.time_s - self.now_s(), 0) / self._speed):
+                return
+            self._offer(frame)
+
+    def _watch_camera(self) -> None:
+        delay_s, picture = _RETRY_S[0], None
+        while not self._closing.is_set():
+            received = self.received
+            capture = _open_camera(self._address)
+            try:
+                cause, picture = (
+                    self._relay(capture, picture) if capture.isOpened() else ("no camera", picture)
+                )
+            finally:
+                capture.release()
+            if self._closing.is_set():
+                return
+            self._begin_gap(cause)
+            self.reconnects += 1
+            delay_s = _RETRY_S[0] if self.received > received else min(2 * delay_s, _RETRY_S[1])
+            self._closing.wait(delay_s)
+
+    def _relay(
+        self, capture: cv2.VideoCapture, last: NDArray[np.uint8] | None
+    ) -> tuple[str, NDArray[np.uint8] | None]:
+        """Pass frames on until the camera fails. Returns why, and its last picture."""
+        opened_s = self.now_s()
+        while not self._closing.is_set() and capture.grab():
+            time_s = self.now_s()
+            decoded, bgr = capture.retrieve()
+            if decoded and (last is None or last.shape != bgr.shape or cv2.norm(last, bgr, cv2.NORM_INF)):
+                last = bgr
+                self._offer(Frame(self.received, time_s, from_bgr(bgr, self._grey)))
+            elif time_s - max(self._last_s, opened_s) > self._frozen_s:
+                return "frozen picture", last
+        return "camera lost", last
+
+
+def _open_camera(address: str) -> cv2.VideoCapture:
+    quieten_decoder()
+    if "://" not in address:
+        return cv2.VideoCapture(int(address) if address.isdigit() else address)
+    timeouts = (cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, cv2.CAP_PROP_READ_TIMEOUT_MSEC)
+    options = [value for name in timeouts for value in (name, _STREAM_TIMEOUT_MS)]
+    # Each decoding thread holds back one more frame.
+    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, [*options, cv2.CAP_PROP_N_THREADS, 1])
