@@ -78,7 +78,6 @@ class Welcome(Body):
     type: Literal["welcome"] = "welcome"
     epoch: Name
     server: Name
-    clock_s: float
     missing: Ranges = []
     entries: list[Entry] = []  # the next orders
 
@@ -129,7 +128,7 @@ def encode(message: Message) -> bytes:
 def decode(payload: bytes) -> Message:
     """Raises InputError with the cause."""
     if not _PREFIX.size <= len(payload) <= MAX_MESSAGE_BYTES:
-        raise InputError(f"{len(payload)} bytes long; a message has {_PREFIX.size} to {MAX_MESSAGE_BYTES}")
+        raise InputError(f"too short or too long: a message has {_PREFIX.size} to {MAX_MESSAGE_BYTES} bytes")
     version, header_bytes = _PREFIX.unpack_from(payload)
     if version != VERSION:
         raise InputError(f"unknown protocol version {version}; this side speaks {VERSION}")

@@ -15,7 +15,8 @@ MIGRATIONS = [
     CREATE INDEX entries_by_key ON entries (kind, key) WHERE valid;
     CREATE TABLE set_aside (id INTEGER PRIMARY KEY, at REAL, device TEXT, cause TEXT, sample BLOB);
     CREATE TABLE devices (
-        name TEXT PRIMARY KEY, last_seen REAL, next_hello_s REAL, skew_s REAL, health TEXT
+        name TEXT PRIMARY KEY, last_seen REAL, next_hello_s REAL, skew_s REAL, health TEXT,
+        revoked INTEGER NOT NULL DEFAULT 0
     );
     CREATE TABLE boots (device TEXT, boot TEXT, started REAL NOT NULL, PRIMARY KEY (device, boot));
 
@@ -46,7 +47,7 @@ MIGRATIONS = [
         decision TEXT NOT NULL DEFAULT 'unsure', probability REAL, reviewed INTEGER NOT NULL DEFAULT 0,
         flank TEXT, evidence TEXT -- JSON: candidates, and the probability of a new animal
     );
-    CREATE INDEX sightings_by_encounter ON sightings (encounter);
+    CREATE INDEX sightings_by_media ON sightings (media);
     CREATE INDEX sightings_by_time ON sightings (time) WHERE live;
     CREATE INDEX sightings_by_species ON sightings (species, time) WHERE live;
     CREATE INDEX sightings_by_individual ON sightings (individual, time) WHERE live;

@@ -27,6 +27,14 @@ class StationStore(Store):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / FILE_NAME, MIGRATIONS)
 
+    @property
+    def changes(self) -> int:
+        """Grows whenever the catalogue needs drawing again."""
+        return self.note("changes", 0)
+
+    def mark_changed(self) -> None:
+        self.sql("INSERT INTO notes VALUES ('changes', 1) ON CONFLICT DO UPDATE SET value = value + 1")
+
     def records(self, kind: str) -> Iterator[StoredRecord]:
         """The newest record for each device and key, in the order in which they were made."""
         rows = self.sql(
@@ -53,7 +61,8 @@ class StationStore(Store):
     def blob_of_entry(self, entry: int | None) -> bytes | None:
         rows = self.sql(
             "SELECT record.parts, chunk.data FROM entries AS record JOIN entries AS chunk "
-            "ON chunk.stream = record.stream AND chunk.seq BETWEEN record.seq + 1 AND record.seq + record.parts "
+            "ON chunk.stream = record.stream "
+            "AND chunk.seq BETWEEN record.seq + 1 AND record.seq + record.parts "
             "WHERE record.id = ? AND chunk.data IS NOT NULL ORDER BY chunk.seq",
             entry,
         ).fetchall()

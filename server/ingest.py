@@ -1,0 +1,165 @@
+"""Storing what devices send. Storing the same thing again changes nothing."""
+
+import json
+import time
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from fieldstation.core import wire
+from fieldstation.core.files import short_hash
+from fieldstation.core.records import Camera, Media, Record, Sighting, Worked
+from fieldstation.core.settings import explain
+from fieldstation.server.store import StationStore
+
+MAX_SET_ASIDE = 10_000
+MAX_MISSING_RANGES = 5_000
+CLOCK_TOLERANCE_S = 2
+_RECORDS: dict[str, type[Record]] = {record.kind: record for record in (Camera, Media, Sighting, Worked)}
+# A row belongs to the device that made it, and only that device's later record replaces it.
+_IF_NEWER = (
+    "WHERE excluded.device = device AND (SELECT stream, seq FROM entries WHERE id = excluded.entry) "
+    "> (SELECT stream, seq FROM entries WHERE id = entry)"
+)
+
+
+def ingest_entries(store: StationStore, device: str, epoch: str, entries: Iterable[wire.Entry]) -> bool:
+    """Store entries of one device's log. False if a number was used before for other content.
+
+    A record that cannot be read is stored all the same, so that it never blocks the queue, and set aside.
+    """
+    agrees, changed = True, False
+    with store.transaction():
+        stream = _stream(store, device, epoch)
+        for entry in entries:
+            record, fault = _read(entry)
+            stored = store.sql(
+                "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(stream, entry.seq, entry.kind, entry.key, entry.body, entry.parts),
+                *(not fault and entry.kind != wire.CHUNK, entry.data or None),
+            )
+            if not stored.rowcount:
+                agrees &= _repeats(store, stream, entry)
+                continue
+            changed = True
+            if fault:
+                set_aside(store, device, f"{entry.kind} record {entry.seq}: {fault}", entry.body.encode())
+            elif record is not None:
+                _project(store, device, entry.key, stored.lastrowid, record)
+        if changed:
+            store.mark_changed()
+        if not agrees:
+            set_aside(store, device, "sequence numbers were replayed with other content", b"")
+    return agrees
+
+
+def _stream(store: StationStore, device: str, epoch: str) -> int:
+    store.sql("INSERT OR IGNORE INTO streams VALUES (NULL, ?, ?)", device, epoch)
+    return store.value("SELECT id FROM streams WHERE device = ? AND epoch = ?", device, epoch)
+
+
+def _read(entry: wire.Entry) -> tuple[Record | None, str | None]:
+    try:
+        if entry.kind in _RECORDS:
+            return _RECORDS[entry.kind].model_validate_json(entry.body), None
+        if entry.kind == wire.CHUNK or isinstance(json.loads(entry.body), dict):
+            return None, None
+    except ValidationError as error:
+        return None, explain(error)
+    except (ValueError, RecursionError):
+        pass
+    return None, "its body is not a JSON object"
+
+
+def _repeats(store: StationStore, stream: int, entry: wire.Entry) -> bool:
+    had = store.sql("SELECT * FROM entries WHERE stream = ? AND seq = ?", stream, entry.seq).fetchone()
+    if (had["kind"], had["key"], had["body"]) != (entry.kind, entry.key, entry.body):
+        return False
+    if entry.data and had["data"] is None:
+        store.sql("UPDATE entries SET data = ? WHERE id = ?", entry.data, had["id"])
+        store.mark_changed()
+        return True
+    return not entry.data or entry.data == had["data"]
+
+
+def sighting_key(device: str, key: str) -> str:
+    """The catalogue's key for a device's sighting; no device can choose another's."""
+    return short_hash(device, key)
+
+
+def _project(store: StationStore, device: str, key: str, entry: int | None, record: Record) -> None:
+    if isinstance(record, Media):
+        columns = "entry, camera, path, encounter, taken, boot, uptime_s, people, failure"
+        store.sql(
+            f"INSERT INTO media (key, device, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+            f"ON CONFLICT DO UPDATE SET placed = 0, ({columns}) = "
+            f"(excluded.{columns.replace(', ', ', excluded.')}) {_IF_NEWER}",
+            *(key, device, entry, record.camera, record.path, record.encounter),
+            record.taken and record.taken.isoformat(),
+            *((record.stamp.boot, record.stamp.uptime_s) if record.stamp else (None, None)),
+            *(record.people, record.failure),
+        )
+    elif isinstance(record, Sighting):
+        best = record.views[0]
+        store.sql(
+            "INSERT INTO sightings (key, device, entry, media, encounter, score, partial) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET (entry, media, encounter, score, partial) = "
+            f"(excluded.entry, excluded.media, excluded.encounter, excluded.score, excluded.partial) {_IF_NEWER}",
+            *(
+                sighting_key(device, key),
+                device,
+                entry,
+                best.media,
+                record.encounter,
+                best.score,
+                record.partial,
+            ),
+        )
+        store.sql("UPDATE media SET placed = 0 WHERE key = ? AND placed", best.media)
+    elif isinstance(record, Camera):
+        store.sql("UPDATE media SET placed = 0 WHERE device = ? AND camera = ?", device, key)
+
+
+def set_aside(store: StationStore, device: str, cause: str, payload: bytes) -> None:
+    """Keep the cause and the start of something that could not be used. The oldest make room."""
+    row = store.sql(
+        "INSERT INTO set_aside VALUES (NULL, ?, ?, ?, ?)", time.time(), device, cause, payload[:1000]
+    )
+    store.sql("DELETE FROM set_aside WHERE id <= ?", (row.lastrowid or 0) - MAX_SET_ASIDE)
+
+
+def take_hello(store: StationStore, device: str, hello: wire.Hello, now: float) -> None:
+    """Note a device's health, and when it really booted."""
+    store.sql(
+        "INSERT INTO devices VALUES (?1, ?2, ?3, ?4, ?5, 0) ON CONFLICT DO UPDATE SET "
+        "last_seen = ?2, next_hello_s = ?3, skew_s = ?4, health = ?5",
+        *(device, now, hello.next_hello_s, hello.clock_s - now, hello.health.model_dump_json()),
+    )
+    # A slow message makes the boot look later than it was, so the earliest reading is the best.
+    learnt = store.sql(
+        "INSERT INTO boots VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET started = ?3 WHERE started > ?3 + ?4",
+        *(device, hello.stamp.boot, now - hello.stamp.uptime_s, CLOCK_TOLERANCE_S),
+    )
+    if learnt.rowcount:
+        store.sql("UPDATE media SET placed = 0 WHERE device = ? AND boot = ?", device, hello.stamp.boot)
+        store.mark_changed()
+
+
+def missing_entries(store: StationStore, device: str, epoch: str, last_seq: int) -> wire.Ranges:
+    """The numbers up to `last_seq` that are not here."""
+    stream = _stream(store, device, epoch)
+    count, highest = store.sql(
+        "SELECT count(*), coalesce(max(seq), 0) FROM entries WHERE stream = ? AND seq BETWEEN 1 AND ?",
+        *(stream, last_seq),
+    ).fetchone()
+    gaps: wire.Ranges = []
+    if count < highest:
+        rows = store.sql(
+            "SELECT before + 1, seq - 1 FROM (SELECT seq, lag(seq, 1, 0) OVER (ORDER BY seq) AS before "
+            "FROM entries WHERE stream = ? AND seq BETWEEN 1 AND ?) WHERE seq > before + 1 LIMIT ?",
+            *(stream, highest, MAX_MISSING_RANGES),
+        )
+        gaps = [(first, last) for first, last in rows]
+        if len(gaps) == MAX_MISSING_RANGES:  # asking for too much only costs bytes
+            highest = gaps[-1][1]
+    return gaps + [(highest + 1, last_seq)] * (highest < last_seq)
