@@ -1,0 +1,147 @@
+"""How each family of detector wants its picture, and what its outputs mean.
+
+A layout takes a picture of any size and returns detections in that picture's pixels.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.photos import Pixels
+from fieldstation.models.bundle import Manifest
+from fieldstation.models.detect.detections import CATEGORIES, LOWEST_SCORE, Detections, without_duplicates
+from fieldstation.models.engines import Network
+
+PADDING_GREY = 114
+YOLO_LAYOUTS = ("yolov5", "yolov8", "end-to-end")
+YOLO_IOU = 0.45  # MegaDetector's default
+CENTRES_IOU = 0.5
+MAX_CANDIDATES = 3000
+
+Layout = Callable[[Network, Manifest, Pixels], Detections]
+
+
+def resized(pixels: Pixels, width: int, height: int) -> Pixels:
+    """Linear sampling aliases stripes once it skips pixels, so halve first. That is far quicker than INTER_AREA."""
+    while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:
+        pixels = cv2.resize(
+            pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2), interpolation=cv2.INTER_LINEAR
+        )
+    return pixels if pixels.shape[:2] == (height, width) else cv2.resize(pixels, (width, height))
+
+
+def letterbox(pixels: Pixels, width: int, height: int) -> tuple[Pixels, tuple[float, float, float, float]]:
+    """The picture fitted in the middle of a grey one, and the arguments of `Detections.moved` that undo it."""
+    scale = min(width / pixels.shape[1], height / pixels.shape[0])
+    wide, tall = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
+    left, top = (width - wide) // 2, (height - tall) // 2
+    across, down = pixels.shape[1] / wide, pixels.shape[0] / tall
+    fitted = padded(resized(pixels, wide, tall), width, height, left, top)
+    return fitted, (across, down, -left * across, -top * down)
+
+
+def padded(pixels: Pixels, width: int, height: int, left: int = 0, top: int = 0) -> Pixels:
+    bottom, right = height - top - pixels.shape[0], width - left - pixels.shape[1]
+    return cv2.copyMakeBorder(
+        pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(PADDING_GREY,) * 3
+    )
+
+
+def category_members(manifest: Manifest) -> NDArray[np.bool_]:
+    """(classes, categories): which category each class is in, if any."""
+    groups = manifest.options["categories"]
+    return np.array([[name in groups[category] for category in CATEGORIES] for name in manifest.classes])
+
+
+def categories_of(classes: list[str]) -> dict[str, list[str]]:
+    """A manifest's `categories` for a user's classes: animals, unless the name says otherwise."""
+    other = dict.fromkeys(("person", "people", "human"), "person")
+    other |= dict.fromkeys(("vehicle", "car", "truck", "bus", "motorcycle", "bicycle"), "vehicle")
+    return {
+        category: [name for name in classes if other.get(name.casefold(), "animal") == category]
+        for category in CATEGORIES
+    }
+
+
+def _sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    return 1 / (1 + np.exp(-logits.clip(min=-30)))  # SciPy's would cost a device 25 MB
+
+
+def _corners(centre_size: NDArray[Any]) -> NDArray[Any]:
+    centres, halves = centre_size[:, :2], centre_size[:, 2:4] / 2
+    return np.hstack([centres - halves, centres + halves])
+
+
+def _classified(
+    manifest: Manifest, boxes: NDArray[Any], scores: NDArray[Any], classes: NDArray[Any]
+) -> Detections:
+    members = category_members(manifest)[classes]
+    return Detections.of(boxes, scores, members.argmax(axis=1), classes).select(members.any(axis=1))
+
+
+def _strongest(scores: NDArray[Any]) -> NDArray[np.intp]:
+    passed = np.flatnonzero(scores >= LOWEST_SCORE)
+    return passed[np.argsort(-scores[passed], kind="stable")[:MAX_CANDIDATES]]
+
+
+def _detr(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
+    height, width = pixels.shape[:2]
+    stretched = resized(pixels, manifest.input_width, manifest.input_height)
+    probabilities, centred = (output[0] for output in network(stretched[None]))
+    members = category_members(manifest)
+    # An unfamiliar animal's score is spread over several classes, so they are summed.
+    summed = probabilities @ members.astype(np.float32)
+    queries, categories = np.nonzero(summed >= LOWEST_SCORE)
+    classes = (probabilities[queries] * members.T[categories]).argmax(axis=1)
+    found = Detections.of(
+        _corners(centred[queries]), summed[queries, categories].clip(max=1), categories, classes
+    )
+    return without_duplicates(found.moved(width, height).within(width, height))
+
+
+def _centres(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
+    """The site detector. Each cell of a grid has a logit of being a centre, a box and class logits."""
+    fitted, undo = letterbox(pixels, manifest.input_width, manifest.input_height)
+    centre_logits, log_reaches, class_logits = (output[0] for output in network(fitted[None]))
+    logits = centre_logits[0]
+    peaks = np.flatnonzero(logits == cv2.dilate(logits, None))
+    scores = _sigmoid(logits.flat[peaks])
+    kept = _strongest(scores)
+    # Each peak's neighbours vote on its box and class, which steadies both.
+    rows, columns = np.divmod(peaks[kept], logits.shape[1])
+    rows = (rows[:, None] + np.repeat([-1, 0, 1], 3)).clip(0, logits.shape[0] - 1)
+    columns = (columns[:, None] + np.tile([-1, 0, 1], 3)).clip(0, logits.shape[1] - 1)
+    votes = _sigmoid(logits[rows, columns]) ** 2
+    votes /= votes.sum(axis=1, keepdims=True)
+    reaches = np.exp(log_reaches[:, rows, columns].clip(max=8)) * np.array([-1, -1, 1, 1])[:, None, None]
+    cells = np.stack([columns, rows] * 2) + 0.5
+    boxes = ((cells + reaches) * votes).sum(axis=2).T * (manifest.input_width // logits.shape[1])
+    classes = (class_logits[:, rows, columns] * votes).sum(axis=2).argmax(axis=0)
+    found = _classified(manifest, boxes, scores[kept], classes)
+    return without_duplicates(found.moved(*undo).within(pixels.shape[1], pixels.shape[0]), CENTRES_IOU)
+
+
+def _yolo(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
+    fitted, undo = letterbox(pixels, manifest.input_width, manifest.input_height)
+    output = network(fitted[None])[0][0]
+    if manifest.layout == "end-to-end":  # (n, 6): corners, score, class
+        rows = output[_strongest(output[:, 4])]
+        found = _classified(manifest, rows[:, :4], rows[:, 4], rows[:, 5].round().astype(np.intp))
+    else:
+        if manifest.layout == "yolov5":  # (n, 5 + classes): centre and size, objectness, classes
+            rows = output[output[:, 4] >= LOWEST_SCORE]
+            by_class = rows[:, 5:] * rows[:, 4:5]
+        else:  # (4 + classes, n): centre and size, classes
+            rows = output.T[output[4:].max(axis=0) >= LOWEST_SCORE]
+            by_class = rows[:, 4:]
+        scores = by_class.max(axis=1)
+        kept = _strongest(scores)
+        found = _classified(manifest, _corners(rows[kept]), scores[kept], by_class[kept].argmax(axis=1))
+        found = without_duplicates(found, YOLO_IOU)
+    return found.moved(*undo).within(pixels.shape[1], pixels.shape[0])
+
+
+LAYOUTS: dict[str, Layout] = {"detr": _detr, "centres": _centres} | dict.fromkeys(YOLO_LAYOUTS, _yolo)
