@@ -1,0 +1,112 @@
+"""Labelled pictures, whichever format they came in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
+
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+_SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
+_SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), VALIDATION)
+
+
+@dataclass(frozen=True)
+class LabelledPicture:
+    """A photo, or one frame of a video. Coordinates are pixels of the upright picture, from its top left corner."""
+
+    path: Path
+    width: int
+    height: int
+    boxes: NDArray[np.float32]  # (animals, 4): x1, y1, x2, y2
+    classes: tuple[str, ...]
+    keypoints: NDArray[np.float32] | None = None  # (animals, parts, 2); NaN where not marked
+    split: str = TRAIN
+    encounter: str | None = None  # pictures that share one are never put in different splits
+    frame: int | None = None
+    embedded: bytes | None = field(
+        default=None, repr=False
+    )  # the encoded picture, where the label file holds it
+
+    @property
+    def name(self) -> str:
+        return str(self.path) if self.frame is None else f"{self.path}, frame {self.frame}"
+
+
+@dataclass
+class Labels:
+    """What a reader found. A picture whose labels are faulty is not in `pictures`, and is named in `problems`."""
+
+    pictures: list[LabelledPicture] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # the keypoints' names
+    edges: list[tuple[int, int]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def split_of(path: Path, root: Path) -> str:
+    """The split that a label file's name or its folders below `root` tell, as in val/ or instances_val2017.json."""
+    folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
+    words = [folder.casefold().rstrip("0123456789") for folder in folders]
+    if path.suffix.lower() in (".json", ".slp"):
+        words += "".join(c if c.isalpha() else " " for c in path.stem.casefold()).split()
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), TRAIN)
+
+
+def photo_size(path: Path) -> tuple[int, int]:
+    """Upright width and height, from the header alone."""
+    try:
+        with Image.open(path) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if turned else image.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise InputError(f"{path}: not a readable photo.") from None
+
+
+def box_array(boxes: Sequence[Sequence[float]]) -> NDArray[np.float32]:
+    return np.array(boxes, np.float32).reshape(-1, 4)
+
+
+def boxes_round(keypoints: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The tightest box round each animal's marked keypoints."""
+    return np.hstack([np.nanmin(keypoints, axis=1), np.nanmax(keypoints, axis=1)])
+
+
+class MediaFinder:
+    """Finds the file that a label names. Labels often hold a path from another computer, or none."""
+
+    def __init__(self, root: Path, suffixes: frozenset[str] = PHOTO_SUFFIXES) -> None:
+        self._root = root
+        self._by_stem: dict[str, list[Path]] = {}
+        for path in find_media(root, suffixes):
+            self._by_stem.setdefault(path.stem.casefold(), []).append(path)
+
+    def find(self, written: str, label_file: Path) -> Path:
+        """The file whose path ends most like `written`; among equals, the one nearest the label file."""
+        wanted = PureWindowsPath(written.casefold())  # takes either kind of slash
+
+        def likeness(path: Path) -> tuple[int, bool, bool, int]:
+            parts = [part.casefold() for part in path.parts]
+            return (
+                _shared_start(parts[-2::-1], wanted.parts[-2::-1]),
+                parts[-1] == wanted.name,
+                split_of(path, self._root) == split_of(label_file, self._root),
+                _shared_start(path.parts, label_file.parts),
+            )
+
+        ranked = sorted(self._by_stem.get(wanted.stem, []), key=likeness, reverse=True)
+        if not ranked:
+            raise InputError(f"{label_file}: {written} is not in {self._root}.")
+        if len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1]):
+            raise InputError(f"{label_file}: {written} could be {ranked[0]} or {ranked[1]}.")
+        return ranked[0]
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = list(zip(first, second, strict=False))
+    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
