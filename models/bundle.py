@@ -58,3 +58,11 @@ def open_bundle(path: Path, task: str | None = None) -> Bundle:
     if task and manifest.task != task:
         raise InputError(f"{path}: this bundle's task is '{manifest.task}', but '{task}' is needed here.")
     return Bundle(path, manifest)
+
+
+def check_destination(out: Path, task: str) -> None:
+    """Refuse to write a bundle over anything but an empty folder or a bundle for the same task."""
+    if (out / MANIFEST).exists():
+        open_bundle(out, task)
+    elif out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out}: exists and is not a bundle. Choose a new folder.")

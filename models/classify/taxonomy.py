@@ -1,0 +1,41 @@
+"""A taxonomy: for each class, the wider groups to fall back on."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.table import column_key, read_table
+
+RANKS = ("kingdom", "phylum", "class", "order", "family", "genus", "species")
+_NAME_COLUMNS = ("label", "common name", "vernacularName", "taxon", "folder")
+
+Lineage = tuple[str, ...]  # from the widest group down to the class itself
+
+
+def read_taxonomy(path: Path, classes: Iterable[str]) -> dict[str, Lineage]:
+    """Each class's lineage, from a table with any of RANKS as columns.
+
+    A class is found in a `name` column, or at any rank.
+    """
+    table = read_table(path, optional={"name": _NAME_COLUMNS, **dict.fromkeys(RANKS, ())})
+    if not any(rank in table.positions for rank in RANKS):
+        raise InputError(
+            f"{path}: no column named for a rank ({', '.join(RANKS)}). Found: {', '.join(table.header)}."
+        )
+    above: dict[str, set[Lineage]] = {}
+    spelling: dict[str, str] = {}
+    for row in table.rows:
+        cells = [cell for rank in RANKS if column_key(cell := row.text(rank)) not in ("", "na")]
+        groups = tuple(spelling.setdefault(column_key(cell), cell) for cell in cells)
+        name = column_key(row.text("name"))
+        for depth, group in enumerate(groups):
+            above.setdefault(column_key(group), set()).add(groups[:depth])
+        if name and name not in map(column_key, groups):
+            above.setdefault(name, set()).add(groups)
+    lineages = {}
+    for name in classes:
+        found = above.get(column_key(name), set())
+        if len(found) != 1:
+            raise InputError(f"{path}: '{name}' " + ("has two lineages." if found else "is not listed."))
+        lineages[name] = (*found.pop(), name)
+    return lineages

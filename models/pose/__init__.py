@@ -1,0 +1,1 @@
+"""Keypoints, heading and body length."""
