@@ -36,8 +36,8 @@ def is_camera(address: str | int | Path) -> bool:
 class LiveSource:
     """The newest frame of a USB camera (`0`, `/dev/video0`), a stream (`rtsp://...`) or a video file.
 
-    Use it in a `with` block. A camera's frames are stamped on arrival, in seconds of the monotonic clock since
-    `started_at`. A file keeps its own times and plays at `speed` times real time. `index` skips dropped frames.
+    Use it in a `with` block. A camera's frames are stamped on arrival, in monotonic seconds since
+    `started_at`. A file keeps its own times and plays at `speed` times real time. `index` skips drops.
     A camera that is absent, fails or repeats one picture for `frozen_s` is reopened until it works.
     """
 
@@ -71,7 +71,7 @@ class LiveSource:
         self._thread.join(_STREAM_TIMEOUT_MS / 1000 + 1)
 
     def __iter__(self) -> Iterator[Frame]:
-        """Frames until a file ends. A loop with other duties should call `read`, which also returns in a gap."""
+        """Frames until a file ends. A loop with other duties should call `read`, which returns in a gap."""
         while not self.ended:
             if frame := self.read():
                 yield frame

@@ -219,7 +219,7 @@ def _body(
     if not shapes:
         return 0.0, 0.0, 0.0
     table = np.array(sorted(shapes))
-    # Specks are many but small, so the animal is found by area, and then the specks are left out of the median.
+    # Specks are many but small: find the animal by its share of all area, then leave the specks out.
     heavy = table[np.searchsorted(table[:, 0].cumsum(), 0.4 * table[:, 0].sum()), 0]
     area, length, width = np.median(table[table[:, 0] > 0.3 * heavy], axis=0)
     return float(area), float(length), float(width)

@@ -9,12 +9,12 @@ class TrackerSettings(Settings):
     animals: int | None = Field(None, ge=1)
     """The number of animals, where none can enter or leave. Ids are then 1 to this, and never expire."""
     sure_score: float = Field(0.5, ge=0, le=1)
-    """A detection that scores this gets an id at once. Weaker ones continue a track, or start one by persisting."""
-    max_gap_s: float = Field(2.0, gt=0)
-    """How long a track waits unseen (and always two frames). Longer bridges more, but may link two animals."""
+    """From this score a box gets an id at once. Weaker ones continue a track, or start one by persisting."""
+    max_gap_s: float = Field(1.0, gt=0)
+    """How long a track waits unseen (at least two frames). Longer bridges more, but may link two animals."""
     agility: float = Field(3.0, gt=0)
     """First guess of how sharply animals change speed, in body sizes² / s³. It is then learnt."""
-    reach: float = Field(6.0, gt=0)
+    reach: float = Field(4.0, gt=0)
     """Log odds in favour of continuing a track rather than starting one. More joins longer jumps."""
     overlap_weight: float = Field(3.0, ge=0)
     """Log odds added for a complete overlap between the predicted and the detected box."""

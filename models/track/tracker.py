@@ -1,11 +1,14 @@
 """The one tracker: links each frame's boxes to tracks by motion, overlap and appearance."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from fieldstation.models.track import motion
-from fieldstation.models.track.motion import AGILITY, EVIDENCE, ID, IDLE_S, KEY, POSITION_VAR, VX, VY
+from fieldstation.models.track.motion import AGILITY, BOX_NOISE, EVIDENCE, ID, IDLE_S, KEY, VX, VY
 from fieldstation.models.track.settings import TrackerSettings
 
 __all__ = ["Tracker", "TrackerSettings"]
@@ -15,10 +18,20 @@ Positions = NDArray[np.intp]
 
 _TAIL = 4.0  # degrees of freedom of the Student's t on position: animals dart
 _SIZE_WEIGHT = 4.0
-_WEAK_EVIDENCE = 0.25  # so four weak detections confirm a track
-_DOUBT = 2.0  # log odds against a weak detection, and against an unconfirmed track
+_WEAK_EVIDENCE = 0.3  # so four weak detections in a row confirm a track
+_FULL_EVIDENCE = 7.0
+_DOUBT = 2.0  # log odds against a detection that scores 0
+_ECHO_OVERLAP = 0.1  # a weak box that overlaps a tracked animal this much is taken for the same animal
 _UNCONFIRMED_GAP_FRAMES = 2.5
+_CROWDED_ROOM = 3.0
 _APPEARANCE_MEMORY = 0.8
+
+
+class _Boxes(NamedTuple):
+    measured: Floats  # (4, n): x, y, width, height
+    trust: Floats  # (n,): the score as a share of the sure score, at most 1
+    looks: Floats | None  # (n, d), unit length
+    labels: Floats  # (2, n): the key and id given so far, or -1
 
 
 class Tracker:
@@ -35,6 +48,8 @@ class Tracker:
         self._looks: Floats | None = None  # (tracks, d), unit length
         self._time_s: float | None = None
         self._keys_used = self._ids_used = 0
+        self._extent = np.array([[np.inf, np.inf], [-np.inf, -np.inf]])  # of the centres seen
+        self._roominess = 0.0
 
     def update(
         self,
@@ -46,29 +61,28 @@ class Tracker:
     ) -> Positions:
         """The id of each box, from 1, or -1 for none.
 
-        `boxes` is (n, 4) x1, y1, x2, y2 in pixels, and `scores` (n,) runs from 0 to 1. `embeddings` is (n, d).
+        `boxes` is (n, 4) x1, y1, x2, y2 in pixels, `scores` (n,) from 0 to 1, and `embeddings` (n, d).
         `camera_motion` (2x3 or 3x3) maps the previous frame's pixels to this frame's.
         """
         elapsed_s = self._advance(time_s, camera_motion)
-        count = len(scores)
-        labels = np.full((2, count), -1.0)
-        seen = tracks = np.empty(0, np.intp)
-        if count:
+        labels = np.full((2, len(scores)), -1.0)
+        linked = 0
+        if len(scores):
             measured = motion.centre_and_size(boxes)
             np.maximum(measured[2:], 1e-3, out=measured[2:])
-            sure = scores >= self.settings.sure_score
-            looks = None if embeddings is None else self._unit(embeddings)
-            if self._state.shape[1]:
-                seen, tracks = self._link(measured, sure, looks, labels)
-            if len(seen) < count:
-                self._start(seen, measured, sure, looks, labels)
-        if len(tracks) < self._state.shape[1]:
+            trust = np.minimum((scores.astype(float) + 1e-9) / (self.settings.sure_score + 1e-9), 1.0)
+            found = _Boxes(measured, trust, None if embeddings is None else self._unit(embeddings), labels)
+            odds, overlap = self._odds(found, elapsed_s)
+            linked = self._link(found, odds)
+            if linked < len(scores) and self._ids_used != self.settings.animals:
+                self._start(found, overlap)
+        if linked < self._state.shape[1]:
             self._expire(elapsed_s)
         self.keys, ids = labels.astype(np.intp)
         return ids
 
     def _advance(self, time_s: float, camera_motion: NDArray[np.floating] | None) -> float:
-        elapsed_s = 0.0 if self._time_s is None else time_s - self._time_s
+        elapsed_s = 0.0 if self._time_s is None else float(time_s - self._time_s)
         if not elapsed_s >= 0:
             raise ValueError(f"time_s went from {self._time_s} to {time_s}; frames must come in order.")
         self._time_s = time_s
@@ -82,88 +96,102 @@ class Tracker:
             self._looks = np.zeros((self._state.shape[1], embeddings.shape[1]))
         return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).astype(float).clip(1e-9)
 
-    def _odds(self, measured: Floats, sure: NDArray[np.bool_], looks: Floats | None) -> tuple[Floats, Floats]:
-        """Log odds of each link against a new track, and its squared distance in sigmas; both (boxes, tracks)."""
+    def _odds(self, found: _Boxes, elapsed_s: float) -> tuple[Floats, Floats]:
+        """Log odds of each link against a new track, and the overlap of its boxes; both (boxes, tracks)."""
         settings, state = self.settings, self._state
-        boxes, tracks = measured[:, :, None], state[:4, None, :]
+        boxes, tracks = found.measured[:, :, None], state[:4, None, :]
         offset = np.abs(boxes[:2] - tracks[:2])
         smaller = np.minimum(boxes[2:], tracks[2:])
         mean_size = (boxes[2:] + tracks[2:]) * 0.5
         shared = np.maximum(np.minimum(mean_size - offset, smaller), 0.0) / mean_size
+        overlap = shared[0] * shared[1]
         likeness = smaller / mean_size
-        variance = state[POSITION_VAR] + motion.BOX_NOISE_VAR
+        variance = state[motion.POSITION_VAR] + state[BOX_NOISE]
         offset *= offset
         surprise = (offset[0] + offset[1]) / (variance * mean_size[0] * mean_size[1])
-        odds = shared[0] * shared[1] * settings.overlap_weight
+        odds = overlap * settings.overlap_weight
         odds += np.log(likeness[0] * likeness[1]) * _SIZE_WEIGHT
         odds -= np.log1p(surprise * (1 / _TAIL)) * (_TAIL / 2 + 1)
-        odds += (state[ID] > 0) * _DOUBT - np.log(variance)
-        odds += (sure * _DOUBT + (settings.reach - 2 * _DOUBT))[:, None]
-        if looks is not None and self._looks is not None:
-            known = self._looks.any(axis=1)
-            odds += settings.appearance_weight * (looks @ self._looks.T - settings.appearance_neutral) * known
-        return odds, surprise
+        # A track seen often of late outbids a stray one that has settled on the same animal.
+        odds += np.log((state[EVIDENCE] + 0.5) / (variance * _FULL_EVIDENCE))
+        odds += (found.trust * _DOUBT + (settings.reach - _DOUBT))[:, None]
+        if self._roominess:
+            odds += (found.trust == 1)[:, None] * ((state[IDLE_S] < 1.5 * elapsed_s) * self._roominess)
+        if found.looks is not None and self._looks is not None:
+            alike = found.looks @ self._looks.T - settings.appearance_neutral
+            odds += settings.appearance_weight * alike * self._looks.any(axis=1)
+        return odds, overlap
 
-    def _link(
-        self, measured: Floats, sure: NDArray[np.bool_], looks: Floats | None, labels: Floats
-    ) -> tuple[Positions, Positions]:
-        odds, surprise = self._odds(measured, sure, looks)
+    def _link(self, found: _Boxes, odds: Floats) -> int:
         gain = np.maximum(odds, 0.0)
         if self._ids_used == self.settings.animals:
             # Nobody else can be here, so a sure box goes to some animal, however far it has jumped.
-            gain += np.outer(sure, self._state[ID] > 0) / (1 + np.maximum(-odds, 0.0)) * 1e-3
+            gain += (found.trust == 1)[:, None] * 1e-3 / (1 + np.maximum(-odds, 0.0))
+            gain *= self._state[ID] > 0
         seen, tracks = linear_sum_assignment(gain, True)
         linked = gain[seen, tracks] > 0
         if not linked.all():
             seen, tracks = seen[linked], tracks[linked]
         state = self._state.take(tracks, axis=1)
-        motion.correct(state, measured.take(seen, axis=1), surprise[seen, tracks])
-        if np.count_nonzero(state[ID] < 0):
-            self._confirm(state, sure[seen])
+        motion.correct(state, found.measured.take(seen, axis=1))
+        self._credit(state, found.trust[seen])
         self._state[:, tracks] = state
-        labels[:, seen] = state[KEY : ID + 1]
-        if looks is not None and self._looks is not None:
-            blend = _APPEARANCE_MEMORY * self._looks[tracks] + (1 - _APPEARANCE_MEMORY) * looks[seen]
+        found.labels[:, seen] = state[KEY : ID + 1]
+        if found.looks is not None and self._looks is not None:
+            blend = _APPEARANCE_MEMORY * self._looks[tracks] + (1 - _APPEARANCE_MEMORY) * found.looks[seen]
             self._looks[tracks] = self._unit(blend)
-        return seen, tracks
+        return len(tracks)
 
-    def _confirm(self, state: motion.State, sure: NDArray[np.bool_]) -> None:
-        state[EVIDENCE] += np.maximum(sure, _WEAK_EVIDENCE)
-        for track in ((state[ID] < 0) & (state[EVIDENCE] >= 1)).nonzero()[0]:
-            if self._ids_used != self.settings.animals:
+    def _credit(self, state: motion.State, trust: Floats) -> None:
+        """Count a detection in each track's favour, and give an id to those that now have enough."""
+        state[EVIDENCE] += np.maximum(trust == 1, _WEAK_EVIDENCE)
+        for track in (state[ID] < 0).nonzero()[0]:
+            if state[EVIDENCE, track] >= 1 and self._ids_used != self.settings.animals:
                 self._ids_used += 1
                 state[ID, track] = self._ids_used
 
-    def _start(
-        self, seen: Positions, measured: Floats, sure: NDArray[np.bool_], looks: Floats | None, labels: Floats
-    ) -> None:
-        if self._ids_used == self.settings.animals:
+    def _start(self, found: _Boxes, overlap: Floats) -> None:
+        echo = (overlap > _ECHO_OVERLAP).dot(self._state[IDLE_S] == 0) & (found.trust < 1)
+        new = ((found.labels[0] < 0) & ~echo).nonzero()[0]
+        if not len(new):
             return
-        new = (labels[0] < 0).nonzero()[0]
-        born = motion.start(measured[:, new], *self._typical_motion())
+        self._measure_room(found.measured)
+        born = motion.start(found.measured[:, new], *self._typical_motion())
         born[KEY] = np.arange(self._keys_used + 1, self._keys_used + 1 + len(new))
         born[ID] = -1
         self._keys_used += len(new)
-        self._confirm(born, sure[new])
-        labels[:, new] = born[KEY : ID + 1]
+        self._credit(born, found.trust[new])
+        found.labels[:, new] = born[KEY : ID + 1]
         self._state = np.concatenate([self._state, born], axis=1)
         if self._looks is not None:
-            added = np.zeros((len(new), self._looks.shape[1])) if looks is None else looks[new]
+            added = np.zeros((len(new), self._looks.shape[1])) if found.looks is None else found.looks[new]
             self._looks = np.concatenate([self._looks, added])
 
-    def _typical_motion(self) -> tuple[Floats, float]:
+    def _measure_room(self, measured: Floats) -> None:
+        """Where animals are small and far apart, a newcomer is unlikely to appear near one that was just seen.
+
+        The log of the room each has, in body areas, is added to the odds of a link, so it can jump further.
+        """
+        np.minimum(self._extent[0], measured[:2].min(axis=1), out=self._extent[0])
+        np.maximum(self._extent[1], measured[:2].max(axis=1), out=self._extent[1])
+        width, height = self._extent[1] - self._extent[0]
+        room = max(width, height) ** 2 / measured[2].dot(measured[3])
+        self._roominess = math.log(max(room / _CROWDED_ROOM, 1.0))
+
+    def _typical_motion(self) -> tuple[Floats, Floats]:
         """A newcomer starts with the others' velocity, which also stands in for unmeasured camera motion."""
         state = self._state
         weights = (state[IDLE_S] == 0) * (state[ID] > 0) * 1.0
         total = weights.sum()
-        agility = np.exp((np.log(state[AGILITY]).dot(weights) + np.log(self.settings.agility)) / (total + 1))
-        return state[VX : VY + 1].dot(weights) / (total + 0.5), agility
+        first_guess = np.log([self.settings.agility, motion.FIRST_BOX_NOISE])
+        noise = np.exp((np.log(state[AGILITY : BOX_NOISE + 1]).dot(weights) + first_guess) / (total + 1))
+        return state[VX : VY + 1].dot(weights) / (total + 0.5), noise
 
     def _expire(self, elapsed_s: float) -> None:
         state = self._state
         briefly_s = _UNCONFIRMED_GAP_FRAMES * elapsed_s
         patience_s = np.inf if self.settings.animals else max(self.settings.max_gap_s, briefly_s)
-        expired = state[IDLE_S] > np.where(state[ID] > 0, patience_s, min(briefly_s, patience_s))
+        expired = state[IDLE_S] > np.where(state[ID] > 0, patience_s, briefly_s)
         if np.count_nonzero(expired):
             self._state = state[:, ~expired]
             if self._looks is not None:

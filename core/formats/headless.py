@@ -1,0 +1,40 @@
+"""Tables whose columns are known by position, with or without a title or header above them."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row, read_text
+
+
+def headless_rows(path: Path, columns: Sequence[str], least: int) -> Iterator[Row]:
+    """The rows from the first that starts with a number and has `least` cells. `#` starts a comment line."""
+    lines = read_text(path).splitlines()
+    starts = [
+        (number, separator)
+        for number, line in enumerate(lines[:HEADER_SEARCH_ROWS])
+        for separator in "\t;|, "
+        if _is_data(_cells(path, line, separator), least)
+    ]
+    if not starts:
+        raise InputError(f"{path}: no line of the form {', '.join(columns)}.")
+    first, separator = starts[0]
+    titles = set(lines[:first])  # pasted-together files repeat them
+    positions = {name: position for position, name in enumerate(columns)}
+    for number, line in enumerate(lines[first:], first + 1):
+        cells = _cells(path, line, separator)
+        if any(cells) and line not in titles and not cells[0].startswith("#"):
+            yield Row(path, number, cells, positions, decimal_comma=separator != ",")
+
+
+def _cells(path: Path, line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error as error:
+        raise InputError(f"{path}: not a readable table ({error}).") from None
+    return [cell.strip() for cell in cells]
+
+
+def _is_data(cells: list[str], least: int) -> bool:
+    return len(cells) >= least and all(cell.lstrip("+-")[:1].isdigit() for cell in cells[: least - 1])

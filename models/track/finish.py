@@ -1,0 +1,94 @@
+"""What hindsight adds to a finished recording's tracks: first boxes, bridged gaps and smoothing."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.formats.mot import BoxTable
+from fieldstation.models.track.tracker import Tracker, TrackerSettings
+
+Floats = NDArray[np.float64]
+Positions = NDArray[np.intp]
+
+_WEAK_TOTAL = 10  # a track with no sure box needs scores that add up to this many
+_SMOOTHING_S = 0.02  # over this time, an animal strays from a straight path about as far as its box jitters
+
+
+def link_boxes(detections: BoxTable, times_s: Floats, settings: TrackerSettings) -> BoxTable:
+    """Run the tracker over stored detections. `times_s` gives the time of every frame."""
+    tracker = Tracker(settings)
+    keys, ids = np.full((2, len(detections)), -1)
+    for time_s, rows in zip(times_s.tolist(), detections.spans(np.arange(len(times_s))), strict=True):
+        ids[rows] = tracker.update(time_s, detections.boxes[rows], detections.scores[rows])
+        keys[rows] = tracker.keys
+    return replace(detections, ids=with_first_boxes(keys, ids))
+
+
+def with_first_boxes(keys: Positions, ids: Positions) -> Positions:
+    """Give each track's id to the boxes it had before it was confirmed."""
+    id_of_key = np.full(keys.max(initial=0) + 2, -1)
+    id_of_key[keys[ids > 0]] = ids[ids > 0]
+    return id_of_key[keys]
+
+
+def rows_by_track(ids: Positions) -> list[Positions]:
+    """The rows of each track that has an id, in order of id."""
+    order = np.argsort(ids, kind="stable")
+    order = order[ids[order] > 0]
+    return np.split(order, np.flatnonzero(np.diff(ids[order])) + 1) if len(order) else []
+
+
+def finish_tracks(
+    linked: BoxTable, times_s: Floats, settings: TrackerSettings, smooth: bool = True
+) -> BoxTable:
+    """Drop tracks with too little behind them, smooth the rest, and fill gaps of up to `max_gap_s`.
+
+    A filled-in box has a score of 0. With a known number of animals ids are kept; otherwise they are
+    renumbered from 1.
+    """
+    tracks = [linked.select(rows) for rows in rows_by_track(linked.ids)]
+    if not settings.animals:
+        tracks = [track for track in tracks if _credible(track, settings)]
+    if smooth:
+        tracks = [_smoothed(track, times_s) for track in tracks]
+    parts = [np.empty((0, 7))]
+    for number, track in enumerate(tracks, 1):
+        parts.append(
+            _filled(track, track.ids[0] if settings.animals else number, times_s, settings.max_gap_s)
+        )
+    return BoxTable.from_rows(np.concatenate(parts))
+
+
+def _credible(track: BoxTable, settings: TrackerSettings) -> bool:
+    return bool(max(track.scores.max(), track.scores.sum() / _WEAK_TOTAL) >= settings.sure_score)
+
+
+def _filled(track: BoxTable, number: int, times_s: Floats, max_gap_s: float) -> Floats:
+    seen_s = times_s[track.frames]
+    frames = np.arange(track.frames[0], track.frames[-1] + 1)
+    after = np.searchsorted(track.frames, frames)
+    seen = track.frames[after] == frames
+    kept = seen | (seen_s[after] - seen_s[after - 1] <= max_gap_s)
+    corners = [np.interp(times_s[frames], seen_s, corner) for corner in track.boxes.T]
+    return np.column_stack([frames, np.full(len(frames), number), *corners, track.scores[after] * seen])[kept]
+
+
+def _smoothed(track: BoxTable, times_s: Floats) -> BoxTable:
+    """Rauch-Tung-Striebel smoothing of the four corners, each with a steady velocity."""
+    steps = np.diff(times_s[track.frames]) / _SMOOTHING_S
+    if len(steps) < 2 or steps.min() > 4:  # frames this far apart say nothing of each other's jitter
+        return track
+    from filterpy.kalman import KalmanFilter, rts_smoother  # loads scipy.stats, so only when needed
+
+    lengths, which = np.unique(np.append(0, steps.round(2)), return_inverse=True)
+    moves = np.kron([[[1, dt], [0, 1]] for dt in lengths], np.eye(4))[which]
+    noises = np.kron([[[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]] for dt in lengths], np.eye(4))[which]
+    kalman = KalmanFilter(dim_x=8, dim_z=4)
+    kalman.x, kalman.H = np.append(track.boxes[0], np.zeros(4)), np.eye(4, 8)
+    kalman.P *= 1e4
+    means, covariances, _, _ = kalman.batch_filter(track.boxes, Fs=moves, Qs=noises)
+    # The smoother wants each step's way out, where the filter took its way in.
+    boxes = rts_smoother(means, covariances, moves[1:], noises[1:])[0][:, :4]
+    sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1, keepdims=True)
+    return replace(track, boxes=np.where(sound, boxes, track.boxes))
