@@ -51,7 +51,7 @@ class BackgroundDetector:
         self.animals = animals
         self.shape = samples[0].shape[:2]
         self.background = self.scene.background
-        self.gains = np.ones((1, 1), np.float32)  # coarse map from the last frame's light to the background's
+        self._gains = np.ones((1, 1), np.float32)
         self.owners = np.zeros_like(
             self.background
         )  # 1 + the row of the animal on each working pixel, mod 255
@@ -64,7 +64,7 @@ class BackgroundDetector:
             raise InputError(f"The picture changed size from {self.shape[::-1]} to {pixels.shape[1::-1]}.")
         scene = self.scene
         small = setup.shrunk(setup.to_grey(pixels), scene.shrink)
-        picture, self.gains = setup.relit(small, self.background, self.owners)
+        picture, self._gains = setup.relit(small, self.background, self.owners)
         difference = setup.contrast(picture, self.background, scene.polarity)
         found = setup.outlines(setup.silhouettes(difference, scene.threshold, scene.thin))
         least = max(_SMALLEST_SHARE * scene.area, _SMALLEST_AREA)
@@ -83,6 +83,12 @@ class BackgroundDetector:
             areas=table[:, 7] * shrink**2,
             groups=table[:, 8].astype(np.intp),
         )
+
+    def gain_at(self, x: float, y: float) -> float:
+        """What brings the last frame's light at a point to the background's."""
+        rows, columns = self._gains.shape
+        row, column = int(y / self.shape[0] * rows), int(x / self.shape[1] * columns)
+        return float(self._gains[min(row, rows - 1), min(column, columns - 1)])
 
     def _measure(self, found: list[NDArray[np.int32]], areas: NDArray[np.float64]) -> NDArray[np.float64]:
         """One row for each animal: box, pose, area and group, in working pixels."""
@@ -136,8 +142,9 @@ class BackgroundDetector:
         while counts.sum() != self.animals:
             # Bodies overlap, so less area is needed for an animal that is known to have gone in.
             expected = claimed > counts
-            needed = np.where(expected, 0.35 + 0.6 * counts, counts + 0.4) if self.animals else None
-            if needed is None:
+            if self.animals:
+                needed = np.where(expected, 0.35 + 0.6 * counts, counts + 0.4)
+            else:
                 needed = np.where(expected, 0.7 + 0.7 * counts, np.where(claimed > 0, np.inf, counts + 0.75))
             best = int(np.argmax(shares - needed))
             if shares[best] < needed[best] or counts[best] >= areas[best] / _SMALLEST_AREA:

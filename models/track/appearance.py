@@ -1,0 +1,90 @@
+"""What tells these animals apart, learnt from their own looks by linear discriminant analysis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cholesky, solve_triangular
+
+Floats = NDArray[np.float64]
+
+FIRST_MISFIT = 4.0  # new looks lie this much further from their animal's mean than those it was learnt from
+_SHRINKAGE = 0.1
+_LEAST_LOOKS = 5
+_TAIL = 6.0
+_POSE_S = 0.1  # looks closer in time than this are one look
+_SHARED_ERROR = 0.15  # the part of a look's variance that no averaging over one fragment removes
+
+
+def effective_looks(duration_s: Floats) -> Floats:
+    return 1 / (_SHARED_ERROR + (1 - _SHARED_ERROR) / (1 + duration_s / _POSE_S))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Measures looks along the few directions in which the animals differ."""
+
+    projection: Floats  # (features, directions), to units of one animal's own variation
+    centres: Floats  # (identities, directions)
+    known: NDArray[np.bool_]  # (identities,): False for an animal not yet learnt
+
+    def distances(self, means: NDArray[np.floating], durations_s: Floats) -> Floats:
+        """(fragments, identities) squared distances of mean looks, per direction, in standard errors."""
+        offsets = (means @ self.projection)[:, None] - self.centres
+        return (offsets**2).mean(axis=2) * effective_looks(durations_s)[:, None]
+
+    def evidence(self, distances: Floats, misfit: float) -> Floats:
+        """Log likelihoods, by Student's t so that an odd pose cannot shout. `misfit` is the usual distance."""
+        directions = self.centres.shape[1]
+        relative = np.where(self.known, distances / misfit, 2 + 4 / directions)
+        return -(_TAIL + directions) / 2 * np.log1p(relative * directions / _TAIL)
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """Sums over looks: enough to learn more, to forget, and to keep for another day."""
+
+    counts: Floats  # (identities,)
+    means: Floats  # (identities, features)
+    scatter: Floats  # (features, features), about each animal's own mean
+    spare: float  # degrees of freedom in `scatter`
+
+    @classmethod
+    def blank(cls, animals: int, features: int) -> "Appearance":
+        return cls(np.zeros(animals), np.zeros((animals, features)), np.zeros((features, features)), 0.0)
+
+    def with_scatter(self, scatter: Floats | float, spare: float) -> "Appearance":
+        """Add variation within fragments, which needs no identities."""
+        return Appearance(self.counts, self.means, self.scatter + scatter, self.spare + spare)
+
+    def with_fragments(
+        self, identities: NDArray[np.intp], means: NDArray[np.floating], counts: Floats
+    ) -> "Appearance":
+        members = (identities == np.arange(len(self.counts))[:, None]) * counts
+        totals = self.counts + members.sum(axis=1)
+        centres = (self.means * self.counts[:, None] + members @ means) / np.maximum(totals, 1e-9)[:, None]
+        offsets = np.vstack([means - centres[identities], self.means - centres])
+        weighted = offsets * np.sqrt(np.append(counts, self.counts))[:, None]
+        return Appearance(totals, centres, self.scatter + weighted.T @ weighted, self.spare + len(counts))
+
+    def faded(self, most_looks: float) -> "Appearance":
+        """With no animal counting for more than `most_looks`, so that new looks still have a say."""
+        share = min(1.0, most_looks * len(self.counts) / max(self.spare, 1))
+        return Appearance(
+            np.minimum(self.counts, most_looks), self.means, self.scatter * share, self.spare * share
+        )
+
+    def judge(self) -> Judge | None:
+        """None until two animals have been seen."""
+        known = self.counts >= _LEAST_LOOKS
+        if known.sum() < 2 or not self.spare:
+            return None
+        covariance = self.scatter / self.spare
+        variances = covariance.diagonal()
+        shrinkage = _SHRINKAGE + len(covariance) / (len(covariance) + self.spare)
+        floor = shrinkage * (variances + variances.mean()) / 2 + 1e-8
+        root = cholesky(covariance + np.diag(floor), lower=True, check_finite=False)
+        whitened = solve_triangular(root, (self.means[known] - self.means[known].mean(axis=0)).T, lower=True)
+        directions = np.linalg.svd(whitened, full_matrices=False)[0][:, : known.sum() - 1]
+        projection = solve_triangular(root, directions, lower=True, trans="T")
+        return Judge(projection, self.means @ projection, known)

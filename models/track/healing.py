@@ -1,0 +1,116 @@
+"""Identity for a finished recording: learn the animals where motion is sure, then assign every fragment afresh."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance
+from fieldstation.models.track.fragments import Fragment
+from fieldstation.models.track.lineup import Lineups, Timeline
+
+Floats = NDArray[np.float64]
+Positions = NDArray[np.intp]
+
+_SEED_RISK = 0.3  # exchanges expected in the stretch that learning starts from
+_GROWTH = 1.6
+_FOLDS = 6
+_SURE = 0.8
+
+
+def heal(fragments: Sequence[Fragment], learnt: Appearance) -> tuple[Timeline, Appearance]:
+    """Assign `fragments`, which are in the order they began.
+
+    `learnt` holds the variation within fragments. The identities that come out are numbered arbitrarily.
+    """
+    if not any(fragment.count for fragment in fragments):
+        return Lineups(len(learnt.counts)).hindsight(), learnt
+    study = _Study(fragments, learnt)
+    first, end = study.seed()
+    timeline, identities, weights = study.assign(first, end, None)
+    while end - first < len(fragments):
+        grown = int((end - first) * (_GROWTH - 1)) + len(learnt.counts)
+        first, end = max(first - grown, 0), min(end + grown, len(fragments))
+        judge = study.learn(identities, weights).judge()
+        evidence = judge and judge.evidence(judge.distances(study.means, study.durations_s), FIRST_MISFIT)
+        timeline, identities, weights = study.assign(first, end, evidence)
+    for _ in range(4):
+        evidence = study.held_out_evidence(identities, weights)
+        before = identities
+        timeline, identities, weights = study.assign(first, end, evidence)
+        if (identities == before).all():
+            break
+    return timeline, study.learn(identities, weights)
+
+
+class _Study:
+    def __init__(self, fragments: Sequence[Fragment], learnt: Appearance) -> None:
+        self.fragments, self.learnt = fragments, learnt
+        blank = np.zeros(learnt.means.shape[1], np.float32)
+        self.means = np.array([blank if each.mean is None else each.mean for each in fragments])
+        self.counts = np.array([each.count for each in fragments], float)
+        self.slots = np.array([each.slot for each in fragments])
+        self.starts_s = np.array([each.start_s for each in fragments])
+        self.durations_s = np.array([each.end_s for each in fragments]) - self.starts_s
+
+    def seed(self) -> tuple[int, int]:
+        """The run of fragments with little risk of an exchange in which the least-seen animals are seen most."""
+        risk = np.cumsum([np.exp(-np.delete(each.swap_costs, each.slot)).sum() for each in self.fragments])
+        # What happened before the run began does not matter, so its first fragments carry no risk.
+        firsts = np.arange(len(risk))
+        ends = np.searchsorted(
+            risk, risk[np.searchsorted(self.starts_s, self.starts_s, "right") - 1] + _SEED_RISK, "right"
+        )
+        seen = np.zeros((len(risk) + 1, len(self.learnt.counts)))
+        seen[firsts + 1, self.slots] = self.counts
+        seen = seen.cumsum(axis=0)
+        best = np.log1p(seen[ends] - seen[firsts]).sum(axis=1).argmax()
+        return int(best), int(ends[best])
+
+    def assign(self, first: int, end: int, evidence: Floats | None) -> tuple[Timeline, Positions, Floats]:
+        """The timeline of a run of fragments; and every fragment's identity, with its looks if it is sure."""
+        animals = len(self.learnt.counts)
+        lineups, unmet = Lineups(animals), np.ones(animals, bool)
+        for position in range(first, end):
+            fragment = self.fragments[position]
+            if evidence is not None:
+                costs, when_s = fragment.swap_costs, fragment.swap_times_s
+                if unmet[fragment.slot]:  # slots that have not yet appeared could be anyone
+                    costs, when_s = np.where(unmet, 0, costs), np.where(unmet, -np.inf, when_s)
+                lineups.branch(fragment.start_s, fragment.slot, costs, when_s)
+                if fragment.count:
+                    lineups.weigh(self.slots[position : position + 1], evidence[position : position + 1])
+            unmet[fragment.slot] = False
+        timeline = lineups.hindsight()
+        rows = timeline.rows_at(self.starts_s)
+        weights = np.zeros(len(rows))
+        weights[first:end] = (self.counts * (timeline.probabilities[rows, self.slots] > _SURE))[first:end]
+        return timeline, timeline.identities[rows, self.slots], weights
+
+    def learn(self, identities: Positions, weights: Floats) -> Appearance:
+        used = weights > 0
+        return self.learnt.with_fragments(identities[used], self.means[used], weights[used])
+
+    def held_out_evidence(self, identities: Positions, weights: Floats) -> Floats:
+        """Evidence on each fragment from a judge that has not met it, so that a mistake cannot vouch for itself."""
+        folds = np.arange(len(weights)) * _FOLDS // len(weights)
+        judged = []
+        for fold in range(_FOLDS):
+            if judge := self.learn(identities, weights * (folds != fold)).judge():
+                rows = np.flatnonzero(folds == fold)
+                judged.append((rows, judge, judge.distances(self.means[rows], self.durations_s[rows])))
+        own = [
+            distances[np.arange(len(rows)), identities[rows]][
+                (weights[rows] > 0) & judge.known[identities[rows]]
+            ]
+            for rows, judge, distances in judged
+        ]
+        misfit = (
+            max(float(np.percentile(own, 65)), 0.5)
+            if len(own := np.concatenate([[], *own]))
+            else FIRST_MISFIT
+        )
+        evidence = np.zeros((len(weights), len(self.learnt.counts)))
+        for rows, judge, distances in judged:
+            evidence[rows] = judge.evidence(distances, misfit)
+        return evidence
