@@ -97,3 +97,8 @@ class Store:
 
     def set_note(self, name: str, value: str | float | None) -> None:
         self.sql("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, value)
+
+    def add_to_note(self, name: str, amount: int) -> None:
+        self.sql(
+            "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = value + ?2", name, amount
+        )

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,10 @@ MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREADABLE_SUFFIXES
 MAX_PHOTO_BYTES = 1 << 30
 # A folder that holds this file is our own output, so its crops are not the user's media.
 OWN_FOLDER_MARK = ".fieldstation"
-_SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "@eaDir", "__MACOSX"})
+_SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "@eaDir", "__MACOSX", "lost+found"})
+
+# Many traps write sloppy EXIF tags that we never read. A filter, as catch_warnings is not thread-safe.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 @dataclass(frozen=True)
@@ -40,31 +44,34 @@ def is_video(path: Path) -> bool:
 
 
 def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Path]:
-    """The media at or below `root`, sorted. Links are followed once; hidden and system files are skipped."""
+    """The media at or below `root`, sorted. Links are followed once; hidden and system files are skipped.
+
+    A folder that cannot be listed is given as if it were a file, so that it fails with its cause.
+    """
     if root.is_file():
         return [root]
     if not root.is_dir():
         raise InputError(f"{root}: no such file or folder.")
     found: list[Path] = []
     visited: set[str] = set()
-    for folder, folders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
+    for folder, folders, names in os.walk(root, True, lambda error: found.append(Path(error.filename)), True):
         real = os.path.realpath(folder)
         if real in visited or OWN_FOLDER_MARK in names:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f not in _SYSTEM_FOLDERS)
-        found += [
-            Path(folder, name)
-            for name in names
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes
-        ]
+        folders[:] = sorted(filter(is_users, folders))
+        found += [Path(folder, name) for name in names if is_media(name, suffixes)]
     return sorted(found)
 
 
-def _refuse_folder(error: OSError) -> None:
-    if Path(error.filename).name != "lost+found":
-        raise InputError(f"{error.filename}: this folder cannot be listed ({error.strerror}).")
+def is_users(name: str) -> bool:
+    """False for the hidden and system files and folders that gather on a card."""
+    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
+
+
+def is_media(name: str, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> bool:
+    return is_users(name) and os.path.splitext(name)[1].lower() in suffixes
 
 
 def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
@@ -85,7 +92,8 @@ def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
     except UnidentifiedImageError:
         raise InputError(f"{path}: not a photo, whatever its name says.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: the photo cannot be read: {error}") from None
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: the photo cannot be read: {cause}") from None
 
 
 def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
@@ -95,6 +103,15 @@ def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
         image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
     if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
+    clock = exif_clock(exif)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return Photo(pixels, width, height, clock)
+
+
+def exif_clock(exif: Image.Exif) -> str | None:
     details = exif.get_ifd(ExifTags.IFD.Exif)
     # The plain DateTime tag comes last: editors overwrite it.
     clock = (
@@ -102,11 +119,7 @@ def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
         or details.get(ExifTags.Base.DateTimeDigitized)
         or exif.get(ExifTags.Base.DateTime)
     )
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return Photo(pixels, width, height, clock.strip("\0 ") or None if isinstance(clock, str) else None)
+    return clock.strip("\0 ") or None if isinstance(clock, str) else None
 
 
 def read_photo(path: Path, shrink_to: int | None = None) -> Pixels:

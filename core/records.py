@@ -4,8 +4,9 @@ A record has a kind and a key; a later record with the same two replaces it. Pro
 which the server stores without looking inside.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -15,6 +16,15 @@ Latitude = Annotated[float, Field(ge=-90, le=90)]
 Longitude = Annotated[float, Field(ge=-180, le=180)]
 Box = tuple[Share, Share, Share, Share]  # x1, y1, x2, y2 as shares of the upright picture
 Decision = Literal["known", "new", "unsure"]
+
+ORIGINAL = "original"  # the kind of a record whose blob is a whole photo or video, keyed like its Media
+# What the server may change. Paths, ports and credentials it may not, so no order can cut a device off.
+REMOTE_SETTINGS = (
+    *(f"link.{name}" for name in ("daily_budget_mb", "hello_every_s")),
+    *(f"trap.{name}" for name in ("encounter_gap_s", "name_pattern", "send_originals", "threads")),
+    *(f"trap.{name}" for name in ("place", "latitude", "longitude", "timezone")),
+    *(f"trap.camera.{name}" for name in ("motion_share", "photos_per_s", "pre_roll_s", "after_s", "hours")),
+)
 
 
 class Body(BaseModel):
@@ -120,6 +130,22 @@ class Worked(Record):
     until: AwareDatetime
     stamp: Stamp
     duration_s: Annotated[float, Field(ge=0, lt=1e8)]
+
+
+class Outcome(Record):
+    """How a device fared with an order. The key is the order's kind and key, as in "bundle/detector"."""
+
+    kind = "outcome"
+    order: int  # the newest that the device had fetched
+    fault: str | None = None
+
+
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings, keyed like "trap.camera.after_s"."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return flat
 
 
 def split_crops(sighting: Sighting, blob: bytes) -> list[bytes]:

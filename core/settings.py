@@ -30,14 +30,24 @@ class Settings(BaseModel):
 Group = TypeVar("Group", bound=Settings)
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
 def load_settings(path: Path, group: type[Group]) -> Group:
     """Read a settings file. Relative paths in it start from the file's own folder."""
+    return _anchored(checked(group, read_toml(path), f"{path}: "), path.absolute().parent)
+
+
+def checked(group: type[Group], values: dict[str, Any], where: str = "") -> Group:
+    """Settings from plain values, or an InputError that says which is wrong."""
     try:
-        return _anchored(group.model_validate(tomllib.loads(read_text(path))), path.absolute().parent)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        return group.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from None
+        raise InputError(where + explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

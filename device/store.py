@@ -1,6 +1,7 @@
 """A device's store: a numbered log of records, and the outbox of those that the server has not confirmed."""
 
 import json
+import os
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.records import Record
 
 FILE_NAME = "device.sqlite"
+CAPTURES = "photos"  # the folder, beside the file, for what the device's own camera takes
 MIGRATIONS = [
     """
     CREATE TABLE log (
@@ -25,14 +27,20 @@ MIGRATIONS = [
     CREATE TABLE outbox (seq INTEGER PRIMARY KEY, urgency INTEGER NOT NULL);
     CREATE INDEX outbox_order ON outbox (urgency, seq);
     CREATE TABLE inbox (seq INTEGER PRIMARY KEY, kind TEXT, key TEXT, body TEXT, data BLOB);
+    CREATE INDEX inbox_keys ON inbox (kind, key);
     CREATE TABLE files (
-        path BLOB PRIMARY KEY, size INTEGER, modified_ns INTEGER, hash TEXT, clock TEXT
+        path BLOB PRIMARY KEY, size INTEGER, modified_ns INTEGER, hash TEXT, clock TEXT, done INTEGER
     ) WITHOUT ROWID;
     CREATE INDEX files_by_hash ON files (hash);
     CREATE TABLE gallery (key TEXT PRIMARY KEY, individual TEXT NOT NULL, crop BLOB, description BLOB);
     CREATE INDEX gallery_individuals ON gallery (individual)
     """
 ]
+THIS_VERSION = "path = ? AND size = ? AND modified_ns = ?"  # of a row in `files`
+
+
+def file_version(path: Path, status: os.stat_result) -> tuple[bytes, int, int]:
+    return os.fsencode(path.absolute()), status.st_size, status.st_mtime_ns
 
 
 class Urgency(IntEnum):

@@ -42,10 +42,13 @@ class Sync:
         broker: BrokerSettings,
         settings: LinkSettings | None = None,
         health: Callable[[], wire.Health] = wire.Health,
+        takes_orders: bool = True,
     ) -> None:
         self.store, self.name, self.settings = store, wire.check_device_name(name), settings or LinkSettings()
         self.orders_arrived = threading.Event()
         self.idle = threading.Event()  # the server has just had all there is, and has no more orders
+        self.records_only = False  # while the battery is low
+        self._takes_orders = takes_orders
         self.beat = time.monotonic()  # when the loop last turned
         self._health, self._stopping = health, threading.Event()
         self._incoming: deque[tuple[str, bytes]] = deque(maxlen=64)
@@ -101,7 +104,7 @@ class Sync:
             last_seq=self.store.last_seq,
             server=self.store.note("server", ""),
             last_order=self.store.note("last_order", 0),
-            takes_orders=self._bytes_left(BLOB_SHARE_OF_BUDGET) > 0,
+            takes_orders=self._takes_orders and self._room_for_blobs() > 0,
             health=self._health().model_copy(update={"backlog": self.store.backlog}),
             next_hello_s=self.settings.hello_every_s,
             clock_s=round(time.time(), 3),
@@ -109,8 +112,8 @@ class Sync:
         )
 
     def _next_entries(self) -> list[wire.Entry]:
-        for up_to, share in ((Urgency.MEDIA, BLOB_SHARE_OF_BUDGET), (Urgency.RECORD, 1.0)):
-            if (left := self._bytes_left(share)) > 0:
+        for up_to, left in ((Urgency.MEDIA, self._room_for_blobs()), (Urgency.RECORD, self._bytes_left(1))):
+            if left > 0:
                 return wire.fill_message(self.store.outgoing(up_to), int(min(self._batch_bytes, left)))
         return []
 
@@ -198,6 +201,9 @@ class Sync:
     def _bytes_left(self, share: float) -> float:
         budget_mb = self.settings.daily_budget_mb
         return share * budget_mb * 1e6 - self._spent_today() if budget_mb else float("inf")
+
+    def _room_for_blobs(self) -> float:
+        return 0 if self.records_only else self._bytes_left(BLOB_SHARE_OF_BUDGET)
 
     def _count_bytes(self) -> None:
         with self.store.transaction():

@@ -8,14 +8,16 @@ from pydantic import ValidationError
 
 from fieldstation.core import wire
 from fieldstation.core.files import short_hash
-from fieldstation.core.records import Camera, Media, Record, Sighting, Worked
+from fieldstation.core.records import Camera, Media, Outcome, Record, Sighting, Worked
 from fieldstation.core.settings import explain
 from fieldstation.server.store import StationStore
 
 MAX_SET_ASIDE = 10_000
 MAX_MISSING_RANGES = 5_000
 CLOCK_TOLERANCE_S = 2
-_RECORDS: dict[str, type[Record]] = {record.kind: record for record in (Camera, Media, Sighting, Worked)}
+_RECORDS: dict[str, type[Record]] = {
+    record.kind: record for record in (Camera, Media, Outcome, Sighting, Worked)
+}
 # A row belongs to the device that made it, and only that device's later record replaces it.
 _IF_NEWER = (
     "WHERE excluded.device = device AND (SELECT stream, seq FROM entries WHERE id = excluded.entry) "
@@ -89,11 +91,13 @@ def sighting_key(device: str, key: str) -> str:
 
 def _project(store: StationStore, device: str, key: str, entry: int | None, record: Record) -> None:
     if isinstance(record, Media):
+        if record.failure:  # known by its path, which another device's card may have too
+            key = short_hash(device, key)
         columns = "entry, camera, path, encounter, taken, boot, uptime_s, people, failure"
+        values = "?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11"
         store.sql(
-            f"INSERT INTO media (key, device, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-            f"ON CONFLICT DO UPDATE SET placed = 0, ({columns}) = "
-            f"(excluded.{columns.replace(', ', ', excluded.')}) {_IF_NEWER}",
+            f"INSERT INTO media (key, device, {columns}) VALUES (?1, ?2, {values}) "
+            f"ON CONFLICT DO UPDATE SET placed = 0, ({columns}) = ({values}) {_IF_NEWER}",
             *(key, device, entry, record.camera, record.path, record.encounter),
             record.taken and record.taken.isoformat(),
             *((record.stamp.boot, record.stamp.uptime_s) if record.stamp else (None, None)),
@@ -103,8 +107,8 @@ def _project(store: StationStore, device: str, key: str, entry: int | None, reco
         best = record.views[0]
         store.sql(
             "INSERT INTO sightings (key, device, entry, media, encounter, score, partial) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET (entry, media, encounter, score, partial) = "
-            f"(excluded.entry, excluded.media, excluded.encounter, excluded.score, excluded.partial) {_IF_NEWER}",
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
+            f"(entry, media, encounter, score, partial) = (?3, ?4, ?5, ?6, ?7) {_IF_NEWER}",
             *(
                 sighting_key(device, key),
                 device,
@@ -137,7 +141,8 @@ def take_hello(store: StationStore, device: str, hello: wire.Hello, now: float) 
     )
     # A slow message makes the boot look later than it was, so the earliest reading is the best.
     learnt = store.sql(
-        "INSERT INTO boots VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET started = ?3 WHERE started > ?3 + ?4",
+        "INSERT INTO boots VALUES (?1, ?2, ?3) "
+        "ON CONFLICT DO UPDATE SET started = ?3 WHERE started > ?3 + ?4",
         *(device, hello.stamp.boot, now - hello.stamp.uptime_s, CLOCK_TOLERANCE_S),
     )
     if learnt.rowcount:

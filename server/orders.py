@@ -67,14 +67,3 @@ def send_bundle(store: StationStore, path: Path, device: str = EVERY_DEVICE, wit
         manifest = bundle.manifest.model_copy(update={"files": files})
         give_order(store, "bundle", task, manifest.model_dump(), device=device)
     return sum((path / name).stat().st_size for name in files)
-
-
-def request_media(store: StationStore, media: str) -> None:
-    """Ask the device that holds a photo or video for the whole file. It arrives as an `original` record."""
-    row = store.sql("SELECT device, people, path FROM media WHERE key = ?1 OR path = ?1", media).fetchall()
-    if len(row) != 1:
-        raise InputError(f"'{media}' names {len(row)} files of this station. Give a file's path or its key.")
-    if row[0]["people"]:
-        raise InputError(f"{row[0]['path']} shows people, so it stays on the device.")
-    key = store.value("SELECT key FROM media WHERE key = ?1 OR path = ?1", media)
-    give_order(store, "original", key, {}, device=row[0]["device"])

@@ -38,6 +38,7 @@ MIGRATIONS = [
         time_fault TEXT
     );
     CREATE INDEX media_by_camera ON media (device, camera, time);
+    CREATE INDEX media_by_path ON media (path);
     CREATE INDEX media_to_place ON media (device, camera) WHERE NOT placed;
     CREATE TABLE sightings (
         key TEXT PRIMARY KEY, entry INTEGER NOT NULL, device TEXT NOT NULL, media TEXT NOT NULL,
@@ -48,12 +49,17 @@ MIGRATIONS = [
         flank TEXT, evidence TEXT -- JSON: candidates, and the probability of a new animal
     );
     CREATE INDEX sightings_by_media ON sightings (media);
+    CREATE INDEX sightings_by_encounter ON sightings (encounter);
     CREATE INDEX sightings_by_time ON sightings (time) WHERE live;
     CREATE INDEX sightings_by_species ON sightings (species, time) WHERE live;
     CREATE INDEX sightings_by_individual ON sightings (individual, time) WHERE live;
     CREATE TABLE descriptions (
-        sighting TEXT, view INTEGER, space TEXT NOT NULL, description BLOB NOT NULL, UNIQUE (sighting, view)
+        sighting TEXT, view INTEGER, space TEXT NOT NULL, embedding BLOB NOT NULL,
+        description BLOB NOT NULL, UNIQUE (sighting, view)
     );
+    CREATE TRIGGER replaced_sighting AFTER UPDATE OF entry ON sightings
+        BEGIN DELETE FROM descriptions WHERE sighting = new.key; END;
+    CREATE TABLE comparisons (key TEXT PRIMARY KEY, evidence BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE species (id TEXT PRIMARY KEY, name TEXT NOT NULL, named INTEGER NOT NULL);
     CREATE TABLE individuals (
         id TEXT PRIMARY KEY, species TEXT, name TEXT, details TEXT, false_new REAL,

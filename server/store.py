@@ -8,6 +8,7 @@ from typing import Any
 
 from fieldstation.core.database import Store
 from fieldstation.core.errors import InputError
+from fieldstation.core.records import Sighting, split_crops
 from fieldstation.server.schema import MIGRATIONS
 
 FILE_NAME = "station.sqlite"
@@ -33,7 +34,7 @@ class StationStore(Store):
         return self.note("changes", 0)
 
     def mark_changed(self) -> None:
-        self.sql("INSERT INTO notes VALUES ('changes', 1) ON CONFLICT DO UPDATE SET value = value + 1")
+        self.add_to_note("changes", 1)
 
     def records(self, kind: str) -> Iterator[StoredRecord]:
         """The newest record for each device and key, in the order in which they were made."""
@@ -67,6 +68,20 @@ class StationStore(Store):
             entry,
         ).fetchall()
         return b"".join(row["data"] for row in rows) if rows and len(rows) == rows[0]["parts"] else None
+
+    def sighting(self, key: str) -> Sighting:
+        """The device's record of a sighting in the catalogue."""
+        body = self.value(
+            "SELECT body FROM sightings JOIN entries ON id = entry WHERE sightings.key = ?", key
+        )
+        if body is None:
+            raise InputError(f"{self.folder}: there is no sighting '{key}'.")
+        return Sighting.model_validate_json(body)
+
+    def crops(self, key: str) -> list[bytes]:
+        """A sighting's JPEGs, best first. There are none while they are on their way, or if people showed."""
+        blob = self.blob_of_entry(self.value("SELECT entry FROM sightings WHERE key = ?", key))
+        return split_crops(self.sighting(key), blob) if blob else []
 
 
 def open_station(folder: Path) -> StationStore:

@@ -1,0 +1,21 @@
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from fieldstation.cli.main import Commands, Result, add_command
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "detect", "Find animals, people and vehicles; write MegaDetector JSON.", _detect
+    )
+    parser.add_argument("media", type=Path, help="a photo, a video, or a folder of them")
+    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
+    parser.add_argument("--model", type=Path, metavar="BUNDLE", help="the detector to use")
+    parser.add_argument("--threads", type=int, help="how many cores to use (default: all)")
+
+
+def _detect(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.detect import detect
+
+    return asdict(detect(args.media, args.out, args.model, args.threads))

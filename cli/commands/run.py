@@ -1,0 +1,102 @@
+import argparse
+from pathlib import Path
+
+from fieldstation.cli.main import Commands, Result, add_command
+
+
+def register(commands: Commands) -> None:
+    run = add_command(commands, "run", "From camera-trap cards to a report and an estimate.", _run, _describe)
+    run.add_argument("media", type=Path, help="a folder with one folder for each station")
+    run.add_argument("--out", type=Path, required=True, metavar="STATION", help="the folder for the results")
+    run.add_argument("--deployments", type=Path, metavar="CSV", help="where and when each camera stood")
+    run.add_argument(
+        "--name-pattern", help="camera and time from file names, as in '{camera}_%%Y%%m%%d_%%H%%M'"
+    )
+    run.add_argument(
+        "--encounter-gap", type=float, default=60, metavar="S", help="longest pause in an encounter"
+    )
+    run.add_argument(
+        "--model", type=Path, action="append", default=[], metavar="BUNDLE",
+        help="a detector, embedder or classifier to use; may be given once for each",
+    )  # fmt: skip
+    run.add_argument("--threads", type=int, help="how many cores to use (default: all)")
+
+    demo = add_command(
+        commands, "demo", "Simulate a survey with a known answer, over MQTT.", _demo, _describe
+    )
+    demo.add_argument(
+        "--out", type=Path, required=True, metavar="STATION", help="a new folder for the results"
+    )
+    demo.add_argument("--seed", type=int, default=0, help="another seed gives another survey")
+
+    report = add_command(commands, "report", "Write a station's report again.", _report, _describe)
+    report.add_argument("station", type=Path)
+
+    name = add_command(commands, "name", "Name a species group or an individual.", _name, _describe)
+    name.add_argument("station", type=Path)
+    name.add_argument("what", help="as in the report: group-1, a species' name, or A0007")
+    name.add_argument("name", help="groups given the same name become one species")
+
+    shift = add_command(
+        commands, "shift-clock", "Correct a deployment's clock afterwards.", _shift, _describe
+    )
+    shift.add_argument("station", type=Path)
+    shift.add_argument("deployment")
+    for unit in ("days", "hours", "seconds"):
+        shift.add_argument(f"--{unit}", type=float, default=0, help=f"{unit} to add to the camera's readings")
+
+
+def _run(args: argparse.Namespace) -> Result:
+    from fieldstation.core.settings import checked
+    from fieldstation.device.trap.settings import CardSettings
+    from fieldstation.models.bundle import open_bundle
+    from fieldstation.workflows.run import run
+
+    models = {open_bundle(path).manifest.task: path for path in args.model}
+    options = {"deployments": args.deployments, "name_pattern": args.name_pattern, "threads": args.threads}
+    settings = checked(CardSettings, {**options, **models, "encounter_gap_s": args.encounter_gap})
+    return run(args.media, args.out, settings).as_dict()
+
+
+def _demo(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.demo import demo
+
+    result = demo(args.out, args.seed)
+    return {**result.summary.as_dict(), "truth": result.truth, "seen": result.seen}
+
+
+def _report(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.corrections import report
+
+    return report(args.station).as_dict()
+
+
+def _name(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.corrections import give_name
+
+    return give_name(args.station, args.what, args.name).as_dict()
+
+
+def _shift(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.corrections import shift_clock
+
+    seconds = 86400 * args.days + 3600 * args.hours + args.seconds
+    return shift_clock(args.station, args.deployment, seconds).as_dict()
+
+
+def _describe(result: Result) -> str:
+    lines = [
+        "{media} files ({failed} failed): {sightings} sightings of {individuals} individuals, {unsure} unsure.".format(
+            **result
+        )
+    ]
+    for one in result["estimates"]:
+        if one["estimate"] is None:
+            lines.append("{species}: no estimate. {reason}".format(**one))
+        else:
+            lines.append(
+                "{species}: {estimate:.0f} animals (95% interval {low:.0f} to {high:.0f}).".format(**one)
+            )
+    if "truth" in result:
+        lines.append("The simulated population is {truth}, of which the cameras saw {seen}.".format(**result))
+    return "\n".join([*lines, f"Report: {result['report']}"])

@@ -1,0 +1,62 @@
+"""The animals that this device knows. Its names are provisional until the server's orders replace them."""
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import decode_jpeg
+from fieldstation.device.store import DeviceStore
+from fieldstation.device.trap.models import TrapModels
+from fieldstation.models.identify.describe import Description
+from fieldstation.models.identify.gallery import Gallery
+from fieldstation.models.identify.observation import Match, Observation
+
+MAX_PHOTOS = 1000  # the most recent; this keeps a device's memory flat
+PHOTOS_FOR_EACH = 4
+
+
+class LocalGallery:
+    """The stored gallery, and a matcher over it that is loaded on first use."""
+
+    def __init__(self, store: DeviceStore, models: TrapModels) -> None:
+        self._store, self._models = store, models
+        self._loaded: Gallery | None = None
+        self._added = 0
+
+    def reload(self) -> None:
+        """Call after the stored gallery was changed from outside, or a transaction was rolled back."""
+        self._loaded = None
+
+    def match(self, observation: Observation, crop: bytes) -> tuple[Match, str | None]:
+        """The match, and the animal's name. A known or new animal joins the gallery."""
+        gallery = self._gallery()
+        match = gallery.match(observation)
+        name = f"local-{observation.key[:8]}" if match.decision == "new" else match.individual
+        count = self._store.value("SELECT count(*) FROM gallery WHERE individual = ?", name)
+        if name and not observation.partial and count < PHOTOS_FOR_EACH:
+            row = (observation.key, name, crop, observation.descriptions[0].to_bytes())
+            self._store.sql("INSERT OR REPLACE INTO gallery VALUES (?, ?, ?, ?)", *row)
+            gallery.add(name, observation)
+            self._added += 1
+            if self._added > MAX_PHOTOS // 4:
+                self.reload()
+        return match, name
+
+    def _gallery(self) -> Gallery:
+        if self._loaded is None:
+            self._loaded, self._added = Gallery(), 0
+            recent = "SELECT rowid FROM gallery ORDER BY rowid DESC LIMIT ?"
+            self._store.sql(f"DELETE FROM gallery WHERE rowid NOT IN ({recent})", MAX_PHOTOS)
+            for key, name in self._store.sql("SELECT key, individual FROM gallery ORDER BY rowid").fetchall():
+                if description := self._description(key):
+                    self._loaded.add(name, Observation(key, (description,)))
+        return self._loaded
+
+    def _description(self, key: str) -> Description | None:
+        """One from the server, or from another embedder, is made afresh from its crop."""
+        crop, saved = self._store.sql("SELECT crop, description FROM gallery WHERE key = ?", key).fetchone()
+        description = Description.from_bytes(saved) if saved else None
+        if description is None or description.space != self._models.describer.space:
+            try:
+                description = self._models.describer.describe(decode_jpeg(crop))
+            except InputError:
+                return None
+            self._store.sql("UPDATE gallery SET description = ? WHERE key = ?", description.to_bytes(), key)
+        return description

@@ -1,0 +1,133 @@
+"""Following each animal through the frames of an encounter, and cutting out its best views."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import Pixels, encode_jpeg, is_video, read_photo
+from fieldstation.device.trap.card import wall_time
+from fieldstation.device.trap.scan import Look
+from fieldstation.models.detect.detections import ANIMAL, PERSON, Boxes, areas, shares_inside
+from fieldstation.models.detect.detector import Detector
+from fieldstation.models.identify.describe import CROP_MARGIN, CROP_SIDE
+from fieldstation.models.identify.embedder import Embedder
+from fieldstation.models.identify.observation import CROPS_POOLED
+from fieldstation.models.track.tracker import Tracker, TrackerSettings
+
+# A person who is missed has their picture sent, so less evidence is asked for than for an animal.
+PERSON_SHARE_OF_THRESHOLD = 0.6
+BACKGROUND_SHARE = 0.4  # of the largest animal's area
+HIDDEN_SHARE = 0.35  # of a box, covered by a larger animal's
+PART_SHARE = 0.9  # of a box, inside a surer one's
+EDGE = 0.005
+SHORTEST_STEP_S = 0.3  # EXIF counts whole seconds, so the frames of a burst can share a time
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpse:
+    """An animal in one frame. `box` is in shares of the picture."""
+
+    look: Look
+    box: NDArray[np.floating]
+    score: float
+    partial: bool
+    private: bool  # a person is in the frame
+
+    @property
+    def worth(self) -> tuple[bool, bool, float]:
+        return (
+            not self.private,
+            not self.partial,
+            self.score * math.sqrt(np.prod(self.box[2:] - self.box[:2])),
+        )
+
+
+@dataclass(eq=False)
+class Animal:
+    best: list[Glimpse] = field(default_factory=list)
+    labels: Counter[str] = field(default_factory=Counter)
+    beside: set[int] = field(default_factory=set)  # ids of the animals that shared a frame with it
+
+
+def shows_people(look: Look, detector: Detector) -> bool:
+    scores = look.found.scores[look.found.categories == PERSON]
+    return bool((scores >= PERSON_SHARE_OF_THRESHOLD * detector.threshold).any())
+
+
+class Linker:
+    """Takes the frames of one encounter in order. `animals` then holds what it found, by id."""
+
+    def __init__(self, detector: Detector, embedder: Embedder, gap_s: float) -> None:
+        self.animals: dict[int, Animal] = {}
+        self._detector, self._embedder = detector, embedder
+        self._tracker = Tracker(TrackerSettings(sure_score=detector.threshold, max_gap_s=gap_s, reach=9))
+        self._time_s = -math.inf
+
+    def add(self, look: Look) -> None:
+        found = look.found
+        sure = np.flatnonzero((found.categories == ANIMAL) & (found.scores >= self._detector.threshold))
+        boxes, scores = look.shares()[sure], found.scores[sure]
+        inside = _share_inside(boxes)
+        # A second, less sure box on an animal's head or back is not a second animal.
+        kept = ~((inside > PART_SHARE) & (scores[:, None] < np.minimum(scores[None], 0.9))).any(axis=1)
+        kept &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        sure, boxes, scores = sure[kept], boxes[kept], scores[kept]
+        ids, private = self._follow(look, boxes, scores), shows_people(look, self._detector)
+        for animal_id, index, box, partial in zip(ids, sure, boxes, _partial(boxes), strict=True):
+            animal = self.animals.setdefault(animal_id, Animal())
+            glimpse = Glimpse(look, box, float(found.scores[index]), bool(partial), private)
+            animal.best = sorted([*animal.best, glimpse], key=lambda g: g.worth, reverse=True)[:CROPS_POOLED]
+            animal.labels[self._detector.classes[found.classes[index]]] += 1
+            animal.beside |= set(ids) - {animal_id}
+
+    def _follow(self, look: Look, boxes: NDArray[np.floating], scores: NDArray[np.floating]) -> list[int]:
+        if len(look.encounter) == 1 and look.frame_rate is None:
+            return list(range(len(boxes)))
+        since_start_s = (wall_time(look.shot) - wall_time(look.encounter[0])).total_seconds() + look.after_s
+        self._time_s = max(since_start_s, self._time_s + SHORTEST_STEP_S)
+        looks = (
+            np.array([self._embedder.embed(_cut(look.pixels, box)) for box in boxes]) if len(boxes) else None
+        )
+        return self._tracker.update(self._time_s, boxes * np.tile([1000, 750], 2), scores, looks).tolist()
+
+
+def _share_inside(boxes: Boxes) -> NDArray[np.floating]:
+    """[i, j]: how much of box i lies in box j, where j is the larger."""
+    return shares_inside(boxes, boxes) * (areas(boxes)[:, None] < areas(boxes))
+
+
+def _partial(boxes: Boxes) -> NDArray[np.bool_]:
+    """Which animals of a frame are far behind the nearest, hidden by a larger one, or cut by the side."""
+    sizes = areas(boxes)
+    largest = sizes.max(initial=0)
+    hidden = (_share_inside(boxes) > HIDDEN_SHARE).any(axis=1)
+    # A box that is narrow and touches a side holds a head or a rump, not a flank.
+    cut = ((boxes[:, 0] < EDGE) | (boxes[:, 2] > 1 - EDGE)) & (
+        (sizes < largest) | (boxes[:, 2] - boxes[:, 0] < 0.5 * (boxes[:, 3] - boxes[:, 1]))
+    )
+    return (sizes < BACKGROUND_SHARE * largest) | hidden | cut
+
+
+def _cut(pixels: Pixels, box: NDArray[np.floating]) -> Pixels:
+    margin = CROP_MARGIN * (box[2:] - box[:2])
+    size = np.array(pixels.shape[1::-1])
+    left, top = np.floor((box[:2] - margin).clip(0, 1) * size).astype(int)
+    right, bottom = np.ceil((box[2:] + margin).clip(0, 1) * size).astype(int)
+    return pixels[top:bottom, left:right]
+
+
+def crop_jpeg(glimpse: Glimpse) -> bytes:
+    """The animal's picture, from as large a decoding of the photo as the matcher can use."""
+    look = glimpse.look
+    crop = _cut(look.pixels, glimpse.box)
+    if max(crop.shape[:2]) < CROP_SIDE and look.pixels.shape[1] < look.width and not is_video(look.shot.path):
+        long_side = math.ceil(max(look.pixels.shape[:2]) * CROP_SIDE / max(crop.shape[:2]))
+        try:
+            crop = _cut(read_photo(look.shot.path, long_side), glimpse.box)
+        except InputError:
+            pass  # the card was pulled meanwhile; the smaller crop will do
+    return encode_jpeg(crop, quality=88, long_side=CROP_SIDE)

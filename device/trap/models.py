@@ -1,0 +1,47 @@
+"""A trap's models. Each loads when there is first something for it to look at."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fieldstation.core.files import short_hash
+from fieldstation.device.trap.scan import Scanner
+from fieldstation.device.trap.settings import CardSettings
+from fieldstation.models.bundle import open_bundle
+from fieldstation.models.classify.classifier import Classifier
+from fieldstation.models.defaults import default_detector, default_embedder
+from fieldstation.models.identify.describe import Describer, Description
+
+
+class TrapModels:
+    def __init__(self, settings: CardSettings) -> None:
+        self.detector_bundle = default_detector(settings.detector)
+        self._embedder_bundle = default_embedder(settings.embedder)
+        self._classifier_bundle = (
+            open_bundle(settings.classifier, "classifier") if settings.classifier else None
+        )
+        self._threads = settings.threads
+        # The embedder is left out: crops are kept, so another one needs no new detection.
+        self.settings_hash = short_hash(
+            float(settings.encounter_gap_s), self._classifier_bundle and self._classifier_bundle.hash
+        )
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.detector_bundle, self._threads)
+
+    @cached_property
+    def describer(self) -> Describer:
+        return Describer(self._embedder_bundle, self._threads)
+
+    @cached_property
+    def _classifier(self) -> Classifier | None:
+        return self._classifier_bundle and Classifier(self._classifier_bundle, self.describer.embedder.space)
+
+    def species(self, descriptions: Sequence[Description]) -> str | None:
+        """A wider group, such as "cats", is no species: it would pool several in one estimate."""
+        if not (self._classifier and descriptions):
+            return None
+        taxon = self._classifier.classify(np.array([one.embedding for one in descriptions]))
+        return taxon.name if taxon.name == taxon.likeliest else None

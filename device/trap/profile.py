@@ -1,0 +1,147 @@
+"""The trap's work loop: new files, and the server's orders."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.progress import notice
+from fieldstation.core.records import ORIGINAL, Media
+from fieldstation.device.health import Power, Vitals
+from fieldstation.device.orders import Orders, send_original
+from fieldstation.device.store import CAPTURES, DeviceStore
+from fieldstation.device.sync import Sync
+from fieldstation.device.trap.capture import Capture, captured_shot, check_settings, own_deployment
+from fieldstation.device.trap.card import Card, Shot
+from fieldstation.device.trap.pipeline import TrapPipeline
+from fieldstation.device.trap.settings import CardSettings, TrapSettings
+from fieldstation.device.trap.watch import FolderWatch
+
+IDLE_POLL_S, BUSY_POLL_S = 1.0, 0.2
+RETRY_S = 10
+CAMERA_HUNG_S = 60
+
+
+class Trap:
+    """With `once`, `run` returns as soon as all the files that are there have been recorded."""
+
+    def __init__(
+        self,
+        store: DeviceStore,
+        orders: Orders,
+        sync: Sync,
+        vitals: Vitals,
+        stop: threading.Event,
+        heartbeat: Callable[[], None],
+        once: bool = False,
+    ) -> None:
+        self._store, self._orders, self._sync, self._vitals = store, orders, sync, vitals
+        self._stop, self._heartbeat, self._once = stop, heartbeat, once
+        self._capture: Capture | None = None
+
+    def run(self) -> None:
+        while not self._stop.is_set():
+            settings = self._orders.settings
+            assert settings.trap
+            self._sync.settings = settings.link
+            try:
+                if not self._work(settings.trap):
+                    return
+            except (
+                OSError,
+                sqlite3.OperationalError,
+            ) as error:  # such as a full disk; no file was marked done
+                if self._once:
+                    raise InputError(f"{self._store.folder}: {error}.") from None
+                notice(f"{error}. Trying again in {RETRY_S} s.")
+                self._heartbeat()
+                self._stop.wait(RETRY_S)
+            except Exception as error:
+                if not self._orders.roll_back(str(error)):
+                    raise
+
+    def _beat(self) -> None:
+        if self._capture is None or time.monotonic() - self._capture.beat < CAMERA_HUNG_S:
+            self._heartbeat()
+
+    def _work(self, settings: TrapSettings) -> bool:
+        """True when the settings have changed, and work should start over."""
+        check_settings(settings)
+        pipeline = TrapPipeline(self._store, settings)
+        self._vitals.detector = pipeline.models.detector_bundle.hash
+        cards = [Card(settings.folder, settings)] if settings.folder else []
+        if settings.camera:
+            cards.append(
+                Card(self._store.own_folder(CAPTURES), CardSettings(deployments=settings.deployments))
+            )
+            name = self._sync.name
+            pipeline.announce({name: cards[0].listed(name) or [own_deployment(name, settings)]})
+        watches = {card: FolderWatch(card.root, self._store, settings.settle_s) for card in cards}
+        self._sync.orders_arrived.set()  # some may have been left from the last run
+        with self._camera(settings) as check_camera:
+            while not self._stop.is_set():
+                self._beat()
+                check_camera()
+                if self._sync.orders_arrived.is_set():
+                    self._sync.orders_arrived.clear()
+                    done = self._orders.carry_out(self._beat)
+                    if done & {"settings", "bundle"}:
+                        return True
+                    if done & {"gallery", "merge"}:
+                        pipeline.forget_gallery()
+                paused = self._vitals.power is Power.RESTING or self._vitals.disk_full
+                if paused and self._once:
+                    raise InputError(f"Stopped early: {'; '.join(self._vitals.alarms.values())}.")
+                for card, watch in () if paused else watches.items():
+                    if (paths := watch.poll()) and self._record(pipeline, card, paths, settings):
+                        watch.done(paths)
+                busy = not paused and any(watch.busy for watch in watches.values())
+                if self._once and not busy:
+                    break
+                self._stop.wait(BUSY_POLL_S if busy else IDLE_POLL_S)
+        return False
+
+    def _record(
+        self, pipeline: TrapPipeline, card: Card, paths: Sequence[Path], settings: TrapSettings
+    ) -> bool:
+        """False if it was cut short."""
+        shots = pipeline.index(card, paths, self._beat)
+        if card.root == settings.folder:
+            pipeline.announce(card.cameras)
+        else:
+            shots = [captured_shot(shot, self._sync.name) for shot in shots]
+        for _ in pipeline.process(shots, self._beat):
+            self._orders.confirm()
+            if self._stop.is_set() or self._vitals.power is Power.RESTING or self._vitals.disk_full:
+                return False
+        if settings.send_originals:
+            self._send_originals(shots, pipeline.models.detector_bundle.manifest.options["threshold"])
+        return True
+
+    def _send_originals(self, shots: Sequence[Shot], threshold: float) -> None:
+        for shot in shots:
+            body = self._store.body(Media.kind, shot.key)
+            found = Media.model_validate_json(body).found if body else []
+            wanted = any(one.category == "animal" and one.score >= threshold for one in found)
+            if wanted and not self._store.body(ORIGINAL, shot.key):
+                with suppress(InputError):  # people are in it
+                    send_original(self._store, shot.key)
+
+    @contextmanager
+    def _camera(self, settings: TrapSettings) -> Iterator[Callable[[], object]]:
+        """Runs the camera, if there is one, and gives a check that raises whatever stopped it."""
+        if settings.camera is None or self._once:
+            yield lambda: None
+            return
+        self._capture, stop = Capture(self._sync.name, settings, self._store, self._vitals), threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(self._capture.run, stop)
+            try:
+                yield lambda: running.done() and running.result()
+            finally:
+                stop.set()
+                self._capture = None

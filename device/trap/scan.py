@@ -1,0 +1,129 @@
+"""Decoding encounters and detecting what is in each frame, on every core, in bounded memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import groupby, islice
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.parallel import ordered_map
+from fieldstation.core.photos import Pixels, is_video, open_photo
+from fieldstation.core.records import Box, Found
+from fieldstation.core.video import read_frames, read_header
+from fieldstation.device.trap.card import Shot
+from fieldstation.models.bundle import Bundle
+from fieldstation.models.detect.detections import CATEGORIES, Boxes, Detections
+from fieldstation.models.detect.detector import Detector
+from fieldstation.models.detect.watcher import StationWatcher
+from fieldstation.models.engines import usable_cores
+
+VIDEO_STEP_S = 1.0
+MAX_VIDEO_S = 600
+FRAMES_IN_BURST = 10  # held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """One frame of a file, or the reason that the file has none. `pixels` may be shrunk."""
+
+    encounter: Sequence[Shot]
+    shot: Shot
+    failure: str | None = None
+    frame: int = 0
+    after_s: float = 0.0
+    frame_rate: float | None = None
+    width: int = 0
+    height: int = 0
+    pixels: Pixels = None  # type: ignore[assignment]  # with `found`, set unless there is a failure
+    found: Detections = None  # type: ignore[assignment]
+
+    def shares(self) -> Boxes:
+        """The boxes as shares of the picture."""
+        return (self.found.boxes / np.tile(self.pixels.shape[1::-1], 2)).clip(0, 1).astype(np.float32)
+
+    def detections(self) -> list[Found]:
+        return [
+            Found(
+                frame=self.frame,
+                box=rounded(box),
+                score=round(float(score), 3),
+                category=CATEGORIES[category],
+            )  # type: ignore[arg-type]
+            for box, score, category in zip(
+                self.shares(), self.found.scores, self.found.categories, strict=True
+            )
+        ]
+
+
+def rounded(box: NDArray[np.floating]) -> Box:
+    x1, y1, x2, y2 = (round(float(edge), 4) for edge in box)
+    return x1, y1, x2, y2
+
+
+class Scanner:
+    """Runs one detector over the encounters of any number of cameras."""
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        self.threads = threads or usable_cores()
+        # A frame for each core is faster than all cores on one frame.
+        self.detector = Detector(bundle, self.threads, streams=self.threads)
+        self._watcher = lru_cache(2)(lambda _camera: StationWatcher(self.detector))
+
+    def scan(self, encounters: Iterable[Sequence[Shot]]) -> Iterator[tuple[Sequence[Shot], Iterator[Look]]]:
+        """Each encounter with its frames. A video that breaks off gives its frames, then its failure."""
+        unread = (look for shots in encounters for shot in shots for look in self._frames(shots, shot))
+        looks = ordered_map(self._detect, unread, self.threads)
+        refined = (look for _, run in groupby(looks, _burst) for look in self._refined(run))
+        return groupby(refined, lambda look: look.encounter)
+
+    def _refined(self, run: Iterator[Look]) -> Iterator[Look]:
+        """With a closer look at what moved, and without what the camera always sees."""
+        while burst := list(islice(run, FRAMES_IN_BURST)):
+            if good := [look for look in burst if not look.failure]:
+                watcher = self._watcher(good[0].shot.camera)
+                found = iter(watcher.refine([look.pixels for look in good], [look.found for look in good]))
+            yield from (look if look.failure else replace(look, found=next(found)) for look in burst)
+
+    def _frames(self, shots: Sequence[Shot], shot: Shot) -> Iterator[Look]:
+        look = Look(shots, shot)
+        if not is_video(shot.path):
+            yield look
+            return
+        try:
+            frame_rate = read_header(shot.path).fps
+            for frame in read_frames(shot.path, every_s=VIDEO_STEP_S):
+                if frame.time_s > MAX_VIDEO_S:
+                    raise InputError(
+                        f"longer than a trap's limit of {MAX_VIDEO_S} s. Use `fieldstation track`."
+                    )
+                height, width = frame.pixels.shape[:2]
+                yield Look(
+                    shots, shot, None, frame.index, frame.time_s, frame_rate, width, height, frame.pixels
+                )
+        except (InputError, OSError, cv2.error) as error:
+            yield _failed(look, error)
+
+    def _detect(self, look: Look) -> Look:
+        if look.failure:
+            return look
+        if look.pixels is None:
+            try:
+                photo = open_photo(look.shot.path, self.detector.long_side)
+            except InputError as error:
+                return _failed(look, error)
+            look = replace(look, pixels=photo.pixels, width=photo.width, height=photo.height)
+        return replace(look, found=self.detector.detect(look.pixels))
+
+
+def _burst(look: Look) -> tuple[str, str | None]:
+    """Photos with no time are compared with their neighbours by name, which may be one burst."""
+    untimed_photo = look.shot.taken is None and not is_video(look.shot.path)
+    return look.shot.camera, None if untimed_photo else look.encounter[0].name
+
+
+def _failed(look: Look, error: Exception) -> Look:
+    return replace(look, failure=str(error).replace(f"{look.shot.path}: ", ""))

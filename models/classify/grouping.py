@@ -1,0 +1,104 @@
+"""Provisional species, from how animals look to the embedder and what the detector calls them.
+
+It leans towards splitting: a person joins two groups by giving them one name, but a group that pools two
+species gives a wrong estimate.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import ClusterNode, linkage, to_tree
+
+Floats = NDArray[np.floating]
+Positions = NDArray[np.intp]
+
+LABEL_WEIGHT = 0.1  # added to the cosine of two animals that the detector calls the same
+SAME_SPECIES = 0.44  # least mean likeness between the halves of a group
+# Look-alike species pass that, and show as two tight halves that the detector also tells apart.
+LOOK_ALIKE_RATIO, LOOK_ALIKE_LABEL_GAP, LOOK_ALIKE_SIZE = 0.87, 0.4, 8
+STRAY_SIZE, STRAY_LIKENESS = (
+    2,
+    0.6,
+)  # an odd pose joins a larger group if its neighbours there are this like it
+NEIGHBOURS = 3
+SAMPLE = 2000  # clustering is quadratic, so larger sets are sorted by a sample's groups
+
+
+def group_by_look(
+    embeddings: Floats, labels: Sequence[str] | None = None, whole: NDArray[np.bool_] | None = None
+) -> Positions:
+    """A group number for each of the unit `embeddings` (n, d); the largest group is 0.
+
+    Those that are not `whole`, such as half-hidden animals, found no group where they can join one.
+    """
+    count = len(embeddings)
+    kinds, codes = np.unique(labels if labels is not None else [""] * count, return_inverse=True)
+    votes = np.eye(len(kinds), dtype=np.float32)[codes] * (kinds != "")
+    vectors = np.hstack([embeddings, np.sqrt(LABEL_WEIGHT) * votes]).astype(np.float32)
+    whole = np.ones(count, bool) if whole is None else whole
+    groups: list[Positions] = []
+    left = np.flatnonzero(whole)
+    while len(left):
+        sample = left[:: -(-len(left) // SAMPLE)]
+        found = [sample[group] for group in _clusters(vectors[sample], votes[sample])]
+        found, left = _joined(vectors, found, np.setdiff1d(left, sample), SAME_SPECIES)
+        groups += found
+    strays = np.concatenate([np.empty(0, np.intp), *(group for group in groups if len(group) <= STRAY_SIZE)])
+    large, strays = _joined(vectors, [g for g in groups if len(g) > STRAY_SIZE], strays, STRAY_LIKENESS)
+    groups = large + [rest for g in groups if len(g) <= STRAY_SIZE and len(rest := g[np.isin(g, strays)])]
+    groups, left = _joined(vectors, groups, np.flatnonzero(~whole), SAME_SPECIES)
+    if len(left):
+        numbers = group_by_look(embeddings[left], kinds[codes[left]].tolist())
+        groups += [left[numbers == number] for number in range(numbers.max() + 1)]
+    numbers = np.zeros(count, np.intp)
+    for number, group in enumerate(sorted(groups, key=lambda group: (-len(group), group.min()))):
+        numbers[group] = number
+    return numbers
+
+
+def _clusters(vectors: Floats, votes: Floats) -> Iterator[Positions]:
+    if len(vectors) == 1:
+        yield np.zeros(1, np.intp)
+        return
+    likeness = vectors @ vectors.T
+    nodes: list[ClusterNode] = [to_tree(linkage(2 - likeness[np.triu_indices(len(vectors), 1)], "average"))]
+    while nodes:
+        node = nodes.pop()
+        if node.is_leaf() or (
+            2 - node.dist >= SAME_SPECIES and not _holds_look_alikes(node, likeness, votes)
+        ):
+            yield np.array(node.pre_order())
+        else:
+            nodes += [node.left, node.right]
+
+
+def _holds_look_alikes(node: ClusterNode, likeness: Floats, votes: Floats) -> bool:
+    """Judged at the first fork with two large branches; a few odd poses may branch off before it."""
+    while min(node.left.count, node.right.count) < LOOK_ALIKE_SIZE:
+        node = max(node.left, node.right, key=lambda branch: branch.count)
+        if node.count < 2 * LOOK_ALIKE_SIZE:
+            return False
+    halves = [np.array(branch.pre_order()) for branch in (node.left, node.right)]
+    within = [likeness[np.ix_(half, half)][np.triu_indices(len(half), 1)].mean() for half in halves]
+    label_gap = np.abs(votes[halves[0]].mean(axis=0) - votes[halves[1]].mean(axis=0)).sum() / 2
+    return bool(2 - node.dist < LOOK_ALIKE_RATIO * min(within) and label_gap > LOOK_ALIKE_LABEL_GAP)
+
+
+def _joined(
+    vectors: Floats, groups: list[Positions], others: Positions, least: float
+) -> tuple[list[Positions], Positions]:
+    """The groups with each of `others` added to the one where its nearest neighbours are; and the rest."""
+    if not (groups and len(others)):
+        return groups, others
+    best, chosen = np.full(len(others), least), np.full(len(others), -1)
+    for number, group in enumerate(groups):
+        members = vectors[group[:: -(-len(group) // (SAMPLE // 10))]].T
+        for start in range(0, len(others), SAMPLE):
+            part = slice(start, start + SAMPLE)
+            likeness = np.sort(vectors[others[part]] @ members)[:, -NEIGHBOURS:].mean(axis=1)
+            chosen[part][likeness > best[part]] = number
+            best[part] = np.maximum(best[part], likeness)
+    return [np.concatenate([group, others[chosen == n]]) for n, group in enumerate(groups)], others[
+        chosen < 0
+    ]

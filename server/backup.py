@@ -1,0 +1,70 @@
+"""A station in one file, and back."""
+
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import replacing
+from fieldstation.server.enrolment import write_broker_configuration
+from fieldstation.server.store import FILE_NAME, StationStore, open_station
+
+_TRANSIENT = ("*.lock", "*.pid", "*.sqlite-wal", "*.sqlite-shm")
+
+
+def back_up(station: Path, out: Path) -> None:
+    """Write a tar file, also while the server runs. It holds the broker's keys, so only its owner may read it."""
+    store = open_station(station)
+    if out.exists() or out.resolve().is_relative_to(station.resolve()):
+        raise InputError(f"{out}: a backup needs a new file, outside the station's folder.")
+    with (
+        replacing(out, 0o600) as file,
+        tarfile.open(fileobj=file, mode="w") as archive,
+        tempfile.TemporaryDirectory(dir=out.parent) as scratch,
+    ):
+        for path in sorted(store.folder.rglob("*")):
+            if path.is_symlink() or any(map(path.match, _TRANSIENT)):
+                continue
+            name = path.relative_to(store.folder)
+            archive.add(
+                _snapshot(path, Path(scratch)) if path.suffix == ".sqlite" else path, name, recursive=False
+            )
+
+
+def _snapshot(database: Path, folder: Path) -> Path:
+    """Copying the file itself could catch it in the middle of a commit."""
+    copy = folder / database.name
+    with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
+        source.backup(target)
+    return copy
+
+
+def restore(backup: Path, station: Path) -> None:
+    """Unpack a backup into a new folder. Devices then send again whatever it lacks."""
+    if station.exists() and (station.is_file() or any(station.iterdir())):
+        raise InputError(
+            f"{station}: is not empty. Restore into a new folder, so that nothing is overwritten."
+        )
+    station.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=station.parent) as scratch:
+        try:
+            with tarfile.open(backup) as archive:
+                if FILE_NAME not in archive.getnames():
+                    raise tarfile.ReadError(f"no {FILE_NAME} in it")
+                archive.extractall(scratch, filter="data")
+            with closing(sqlite3.connect(Path(scratch, FILE_NAME))) as database:
+                if (verdict := database.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+                    raise sqlite3.DatabaseError(verdict)
+        except (tarfile.TarError, sqlite3.DatabaseError, EOFError) as error:
+            raise InputError(
+                f"{backup}: not a whole backup of a station: {str(error).splitlines()[0]}"
+            ) from None
+        station.mkdir(exist_ok=True)
+        for path in Path(scratch).iterdir():
+            shutil.move(path, station / path.name)
+    store = StationStore(station)
+    if store.note("broker_hosts"):  # the configuration holds absolute paths
+        write_broker_configuration(store)

@@ -1,0 +1,122 @@
+"""The server daemon: ingest on the calling thread, and the slower jobs beside it."""
+
+import socket
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+
+from filelock import FileLock, Timeout
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.mqtt import BrokerSettings
+from fieldstation.core.progress import notice
+from fieldstation.core.service import Watchdog, tell_systemd
+from fieldstation.server import alerts, catalogue
+from fieldstation.server.broker import embedded_broker
+from fieldstation.server.enrolment import server_credentials
+from fieldstation.server.gallery_orders import publish_gallery
+from fieldstation.server.gateway import Gateway
+from fieldstation.server.settings import ServerSettings
+from fieldstation.server.store import StationStore
+
+USUAL_MQTT_PORT = 1883
+JOB_PAUSE_S = 1.0
+JOB_RETRY_S = 30.0
+ALERTS_EVERY_S = 10.0
+
+# Called again and again on a thread of its own; it returns quickly when there is nothing to do.
+Job = Callable[[StationStore, threading.Event], object]
+
+
+@contextmanager
+def sole_server(store: StationStore) -> Iterator[None]:
+    try:
+        lock = FileLock(store.folder / "server.lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"{store.folder}: a server is running on this station. Stop it first.") from None
+    with lock:
+        yield
+
+
+def run_server(
+    settings: ServerSettings,
+    stop: threading.Event,
+    jobs: Sequence[Job] | None = None,
+    on_ready: Callable[[BrokerSettings], object] = lambda _: None,
+) -> None:
+    """Take in devices' records until `stop` is set. `jobs` default to `standard_jobs`."""
+    store, watchdog = StationStore(settings.station), Watchdog()
+    with sole_server(store), ExitStack() as running:
+        if settings.embedder:
+            catalogue.choose_embedder(store, settings.embedder)
+        broker = settings.broker or server_credentials(store.folder)
+        broker = broker or running.enter_context(embedded_broker(_embedded_port(settings)))
+        gateway = Gateway(store, broker)
+        gateway.start()
+        running.callback(gateway.stop)
+        for job in standard_jobs(settings) if jobs is None else jobs:
+            thread = threading.Thread(target=_repeat, args=(job, store, stop), daemon=True)
+            thread.start()
+            running.callback(thread.join, 5)
+        running.callback(stop.set)
+        tell_systemd("READY=1")
+        on_ready(broker)
+        fault = gateway.link.fault
+        while not stop.is_set():
+            gateway.turn()
+            watchdog.feed()
+            if gateway.link.fault != fault:
+                fault = gateway.link.fault
+                notice(f"Broker {broker.host}:{broker.port}: {fault or 'connected'}.")
+        tell_systemd("STOPPING=1")
+    store.close()
+
+
+def _embedded_port(settings: ServerSettings) -> int:
+    if settings.mqtt_port is not None:
+        return settings.mqtt_port
+    try:
+        socket.create_server(("127.0.0.1", USUAL_MQTT_PORT)).close()
+    except OSError:
+        notice(f"Port {USUAL_MQTT_PORT} is taken, so the embedded broker uses another.")
+        return 0
+    return USUAL_MQTT_PORT
+
+
+def standard_jobs(settings: ServerSettings) -> list[Job]:
+    """Keeping the catalogue and the devices' galleries current, and sending alerts."""
+    describer = cache(catalogue.station_describer)
+
+    def keep_catalogue(store: StationStore, stop: threading.Event) -> None:
+        catalogue.refresh_catalogue(store, partial(describer, store), stop.is_set)
+        if store.note("published_at") != (drawn_at := store.note("drawn_at")):
+            publish_gallery(store)
+            store.set_note("published_at", drawn_at)
+
+    def alert(store: StationStore, stop: threading.Event) -> None:
+        if settings.alerts:
+            alerts.raise_alerts(store, settings.alerts)
+            alerts.send_alerts(store, settings.alerts)
+        stop.wait(ALERTS_EVERY_S)
+
+    return [keep_catalogue, alert]
+
+
+def _repeat(job: Job, store: StationStore, stop: threading.Event) -> None:
+    """A job that fails is tried again, and never takes ingest down with it."""
+    while not stop.is_set():
+        started = time.monotonic()
+        try:
+            job(store, stop)
+        except Exception as error:
+            expected = isinstance(error, InputError | OSError | sqlite3.OperationalError)
+            notice(
+                f"{getattr(job, '__name__', 'A job')} failed, and will be tried again: {error if expected else repr(error)}"
+            )
+            stop.wait(JOB_RETRY_S)
+        else:  # resting as long as it worked leaves half a core to ingest
+            stop.wait(min(max(JOB_PAUSE_S, time.monotonic() - started), JOB_RETRY_S))
+    store.close()

@@ -1,0 +1,66 @@
+"""The sightings that count now, as the catalogue's steps need them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from fieldstation.core.records import Sighting
+from fieldstation.server.placing import CameraKey, local_time
+from fieldstation.server.store import StationStore
+
+PAIR_WITHIN_S = 60  # facing cameras' clocks are seldom closer, and file names may give only minutes
+
+
+@dataclass(frozen=True, slots=True)
+class Live:
+    """`species` and `individual` are those of the last refresh."""
+
+    key: str
+    record: Sighting
+    camera: CameraKey
+    place: str
+    time: datetime | None
+    species: str | None
+    individual: str | None
+
+
+def live_sightings(store: StationStore) -> list[Live]:
+    """In order of time, whatever the order of arrival; those with no time come last."""
+    rows = store.sql(
+        "SELECT s.key, body, s.device, camera, s.place, s.time, s.utc_offset_s, species, individual "
+        "FROM sightings AS s JOIN entries ON id = s.entry JOIN media ON media.key = s.media WHERE live "
+        "ORDER BY s.time IS NULL, s.time, s.key"
+    )
+    return [
+        Live(
+            key,
+            Sighting.model_validate_json(body),
+            (device, camera),
+            place,
+            None if instant is None else local_time(instant, offset_s),
+            species,
+            individual,
+        )
+        for key, body, device, camera, place, instant, offset_s, species, individual in rows
+    ]
+
+
+def facing_pairs(sightings: Sequence[Live]) -> dict[str, Live]:
+    """For a lone animal, its earlier sighting by the other camera of the same place."""
+    whole = [one for one in sightings if one.time and not one.record.partial]
+    animals = Counter(one.record.encounter for one in whole)
+    at_place = defaultdict(list)
+    for one in whole:
+        at_place[one.place].append(one)
+    pairs: dict[str, Live] = {}
+    for visits in at_place.values():
+        for first, second in zip(visits, visits[1:], strict=False):
+            if (
+                first.key not in pairs
+                and first.camera != second.camera
+                and (second.time - first.time).total_seconds() <= PAIR_WITHIN_S  # type: ignore[operator]
+                and animals[first.record.encounter] == animals[second.record.encounter] == 1
+            ):
+                pairs[second.key] = first
+    return pairs

@@ -1,0 +1,183 @@
+"""report.html: one file, with no scripts and nothing fetched."""
+
+import base64
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from sqlite3 import Row
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.core.photos import decode_jpeg, encode_jpeg
+from fieldstation.server import effort
+from fieldstation.server.catalogue import surveys_of
+from fieldstation.server.population.default import SurveyEstimate, estimate_survey
+from fieldstation.server.population.survey import Survey
+from fieldstation.server.report.summary import STANDING_FAILURES, Summary, summarise
+from fieldstation.server.report.tables import time_text, write_sightings
+from fieldstation.server.store import StationStore
+
+REPORT, SIGHTINGS = "report.html", "sightings.csv"
+THUMBNAIL_SIDE = 220
+# So that the page stays small enough to send. sightings.csv has everything.
+MAX_INDIVIDUALS, PHOTOS_FOR_EACH, MAX_UNSURE, MAX_FILES_LISTED = 300, 4, 24, 500
+COORDINATE_DECIMALS = 1  # about 11 km: reports get passed on, and poachers read them too
+
+_SIGHTINGS = "SELECT s.*, path FROM sightings AS s JOIN media ON media.key = s.media WHERE live"
+
+
+@dataclass(frozen=True)
+class _Photo:
+    image: str | None  # a data URL
+    caption: str
+    file: str
+
+
+def write_report(store: StationStore) -> Summary:
+    """Write report.html and sightings.csv from the catalogue as it stands."""
+    surveys = surveys_of(store)
+    estimates = {species: estimate_survey(survey) for species, survey in surveys.items()}
+    summary = summarise(store, list(estimates.values()), store.folder / REPORT)
+    efforts = effort.efforts(store)
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template(REPORT).render(
+        name=store.folder.resolve().name,
+        made=f"{datetime.now(UTC):%F %R} UTC by Fieldstation {version('fieldstation')}",
+        summary=summary,
+        species=[_species(store, key, surveys[key], estimates[key]) for key in surveys],
+        stations=_stations(store, efforts),
+        cautions=_cautions(store, efforts),
+        failed=_files(store, f"SELECT path, failure {STANDING_FAILURES}"),
+        bad_times=_files(store, "SELECT path, time_fault || coalesce(': ' || taken, '') FROM media "
+                         "WHERE time_fault IS NOT NULL AND failure IS NULL"),
+        people=_files(store, "SELECT path, place FROM media WHERE people"),
+    )  # fmt: skip
+    write_sightings(store, store.folder / SIGHTINGS)
+    write_atomically(summary.report, page.encode())
+    return summary
+
+
+def _species(store: StationStore, key: str, survey: Survey, estimate: SurveyEstimate) -> dict[str, Any]:
+    individuals = store.sql(
+        "SELECT * FROM individuals WHERE species = ? AND sightings ORDER BY sightings DESC, id", key
+    ).fetchall()
+    unsure = store.sql(
+        f"{_SIGHTINGS} AND species = ? AND individual IS NULL ORDER BY partial", key
+    ).fetchall()
+    ranks = {item.sighting: rank for rank, item in enumerate(estimate.review)}
+    unsure.sort(key=lambda row: ranks.get(row["key"], len(ranks)))
+    return {
+        "id": key,
+        "named": store.value("SELECT named FROM species WHERE id = ?", key),
+        "estimate": estimate,
+        "sightings": sum(row["sightings"] for row in individuals) + len(unsure),
+        "charts": _charts(survey, estimate),
+        "individual_count": len(individuals),
+        "individuals": [_individual(store, row) for row in individuals[:MAX_INDIVIDUALS]],
+        "unsure_count": len(unsure),
+        "unsure": [_unsure(store, row) for row in unsure[:MAX_UNSURE]],
+    }
+
+
+def _charts(survey: Survey, estimate: SurveyEstimate) -> dict[str, str]:
+    return {}
+
+
+def _individual(store: StationStore, row: Row) -> dict[str, Any]:
+    seen = store.sql(f"{_SIGHTINGS} AND individual = ? ORDER BY partial, s.time", row["id"]).fetchall()
+    return {
+        "name": row["name"] or row["id"],
+        "sightings": row["sightings"],
+        "places": sorted({sighting["place"] for sighting in seen}),
+        "photos": [_photo(store, sighting) for sighting in seen[:PHOTOS_FOR_EACH]],
+    }
+
+
+def _unsure(store: StationStore, row: Row) -> dict[str, Any]:
+    evidence = json.loads(row["evidence"])
+    individual, probability, via = next(iter(evidence["candidates"]), (None, 0, None))
+    likeliest = store.sql(f"{_SIGHTINGS} AND s.key = ?", via).fetchone() if probability >= 0.01 else None
+    return {
+        "photo": _photo(store, row),
+        "reason": evidence["reason"],
+        "candidate": likeliest
+        and {"name": individual, "probability": probability, "photo": _photo(store, likeliest)},
+    }
+
+
+def _photo(store: StationStore, row: Row) -> _Photo:
+    when = time_text(row["time"], row["utc_offset_s"])[:16].replace("T", " ") or "no time"
+    try:
+        small = [encode_jpeg(decode_jpeg(crop), 72, THUMBNAIL_SIDE) for crop in store.crops(row["key"])[:1]]
+    except InputError:
+        small = []
+    image = f"data:image/jpeg;base64,{base64.b64encode(small[0]).decode()}" if small else None
+    return _Photo(image, f"{row['place']}, {when}", row["path"])
+
+
+def _stations(store: StationStore, efforts: list[effort.Effort]) -> list[dict[str, Any]]:
+    files = dict(
+        map(tuple, store.sql("SELECT deployment, count(*) FROM media WHERE failure IS NULL GROUP BY 1"))
+    )
+    sightings = dict(
+        map(
+            tuple,
+            store.sql(
+                "SELECT deployment, count(*) FROM sightings JOIN media ON media.key = media WHERE live GROUP BY 1"
+            ),
+        )
+    )
+    return [
+        {
+            "name": one.deployment.name,
+            "place": one.deployment.place,
+            "position": _coarse(one.deployment.latitude, one.deployment.longitude),
+            "dates": f"{min(one.worked)[0]:%F} to {max(one.worked)[1]:%F}" if one.worked else "",
+            "days": sum((end - start).total_seconds() for start, end in one.worked) / 86400,
+            "source": one.source,
+            "files": files.get(one.deployment.name, 0),
+            "sightings": sightings.get(one.deployment.name, 0),
+        }
+        for one in sorted(efforts, key=lambda one: (one.deployment.place, one.deployment.name))
+    ]
+
+
+def _coarse(latitude: float | None, longitude: float | None) -> str:
+    return (
+        "" if latitude is None else f"{latitude:.{COORDINATE_DECIMALS}f}, {longitude:.{COORDINATE_DECIMALS}f}"
+    )
+
+
+def _cautions(store: StationStore, efforts: list[effort.Effort]) -> list[str]:
+    """What the reader must know to trust the figures."""
+
+    def named(source: str) -> str:
+        names = sorted({one.deployment.name for one in efforts if one.source == source})
+        return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+    def count(where: str) -> int:
+        return store.value(f"SELECT count(*) FROM {where}")
+
+    cautions = [
+        (named(effort.PHOTOS), "No deployment dates were given for {}. Each such folder is a station, and its "
+         "effort runs from its first photo to its last, which is less than the camera's true working time."),
+        (named(effort.NO_FILES), "No files came from {}. This is missing effort, not an absence of animals."),
+        (count("media WHERE time_fault IS NOT NULL AND failure IS NULL"), "Files with a missing or impossible "
+         "time: {}. Their animals are listed, but are in no estimate or chart."),
+        (count("media WHERE time IS NOT NULL AND utc_offset_s IS NULL"), "Files with no known time zone: {}. "
+         "Their times are the camera's own reading."),
+        (count("sightings WHERE live AND species IS NULL"), "Sightings with no picture here, because a person "
+         "was in the frame or the crop is still on its way: {}. They belong to no species or individual."),
+    ]  # fmt: skip
+    return [text.format(what) for what, text in cautions if what]
+
+
+def _files(store: StationStore, query: str) -> dict[str, Any]:
+    rows = store.sql(f"{query} ORDER BY path LIMIT ?", MAX_FILES_LISTED).fetchall()
+    return {"count": store.value(f"SELECT count(*) FROM ({query})"), "rows": rows}

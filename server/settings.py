@@ -1,0 +1,36 @@
+"""The server's settings file."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, SecretStr, field_validator
+
+from fieldstation.core.mqtt import BrokerSettings
+from fieldstation.core.settings import Settings
+
+Port = Annotated[int, Field(ge=0, lt=65536)]
+
+
+class AlertSettings(Settings):
+    webhook: SecretStr  # such addresses usually hold a token
+    silent_after_s: Annotated[float, Field(gt=0)] = 6 * 3600  # and never less than three missed hellos
+    species: list[str] = []
+    individuals: list[str] = []  # by id or by name
+
+    @field_validator("webhook")
+    @classmethod
+    def _is_web_address(cls, address: SecretStr) -> SecretStr:
+        if not address.get_secret_value().startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return address
+
+
+class ServerSettings(Settings):
+    """With no `[broker]`, the server uses the one that `fieldstation enrol` set up, or else an embedded one."""
+
+    station: Path
+    broker: BrokerSettings | None = None
+    mqtt_port: Port | None = None  # of the embedded broker: by default 1883, or any free one if that is taken
+    port: Port = 8000  # of the web app
+    embedder: Path | None = None
+    alerts: AlertSettings | None = None

@@ -1,0 +1,29 @@
+"""Keeping ids steady when sightings are grouped afresh."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import TypeVar
+
+Group = TypeVar("Group", bound=Hashable)
+
+
+def carry_ids(
+    groups: Mapping[str, Group], before: Mapping[str, str | None], mint: Callable[[], str]
+) -> tuple[dict[Group, str], dict[str, str]]:
+    """The id of each group, and the id that each vanished one was merged into.
+
+    `groups` and `before` map a sighting to its new group and its old id. An id goes to the group that holds
+    most of its sightings, and of two ids that claim a group equally the older stays.
+    """
+    shared = Counter((old, group) for key, group in groups.items() if (old := before.get(key)))
+    ids: dict[Group, str] = {}
+    taken: set[str] = set()
+    claims = sorted(shared, key=lambda claim: (-shared[claim], len(claim[0]), claim[0]))
+    for old, group in claims:
+        if group not in ids and old not in taken:
+            ids[group] = old
+            taken.add(old)
+    for group in groups.values():
+        if group not in ids:
+            ids[group] = mint()
+    return ids, {old: ids[group] for old, group in reversed(claims) if old not in taken}

@@ -1,0 +1,48 @@
+"""Moving a device's records to a station with no link: by hand on a card, or on one machine."""
+
+from itertools import islice
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.progress import progress
+from fieldstation.core.wire import check_device_name
+from fieldstation.device.store import FILE_NAME, DeviceStore
+from fieldstation.server.ingest import ingest_entries, missing_entries
+from fieldstation.server.store import StationStore
+
+ENTRIES_PER_COMMIT = 1000
+
+
+def carry(device: DeviceStore, station: StationStore, name: str, compare_all: bool = False) -> int:
+    """Copy the entries that the station lacks, and return their number.
+
+    `compare_all` also reads those that it has, to notice a store that was put back to an older copy.
+    """
+    before = station.value("SELECT max(id) FROM entries") or 0
+    missing = missing_entries(station, name, device.epoch, device.last_seq)
+    if missing or compare_all:
+        if not _copy(device, station, name, device.epoch, 0 if compare_all else missing[0][0] - 1):
+            _copy(device, station, name, f"{device.epoch}-{device.last_seq}", 0)
+    return (station.value("SELECT max(id) FROM entries") or 0) - before
+
+
+def _copy(device: DeviceStore, station: StationStore, name: str, epoch: str, after: int) -> bool:
+    entries = iter(progress(device.entries(after), "Importing", device.last_seq - after))
+    while batch := list(islice(entries, ENTRIES_PER_COMMIT)):
+        if not ingest_entries(station, name, epoch, batch):
+            return False
+    return True
+
+
+def import_device_store(store: Path | str, station: Path | str, name: str | None = None) -> int:
+    """Add a store that was carried home, and return how many entries were new.
+
+    What also came, or later comes, over MQTT is not doubled. The store's outbox is left as it is.
+    """
+    folder = Path(store).parent if Path(store).name == FILE_NAME else Path(store)
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{store}: not a device's store (no {FILE_NAME} in it).")
+    device = DeviceStore(folder)
+    if not (name := name or device.note("name")):
+        raise InputError(f"{store}: the store does not say which device it is from. Give --device.")
+    return carry(device, StationStore(Path(station)), check_device_name(name), compare_all=True)

@@ -1,0 +1,55 @@
+"""A person's corrections to a station. Each is logged, survives a re-run, and rewrites the report."""
+
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.catalogue import refresh_catalogue
+from fieldstation.server.decisions import decide, decide_by_name
+from fieldstation.server.placing import camera_deployments
+from fieldstation.server.report.page import write_report
+from fieldstation.server.report.summary import Summary
+from fieldstation.server.store import open_station
+
+MAX_NAME_LENGTH = 200
+MAX_SHIFT_S = 100 * 365 * 86400
+
+
+def report(station: Path | str) -> Summary:
+    """Bring a station's catalogue up to date, and write its report.html and sightings.csv again."""
+    store = open_station(Path(station))
+    refresh_catalogue(store)
+    return write_report(store)
+
+
+def give_name(station: Path | str, what: str, name: str) -> Summary:
+    """Name a species group (by id or present name) or an individual (by id)."""
+    store, name = open_station(Path(station)), name.strip()
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InputError(f"A name has 1 to {MAX_NAME_LENGTH} characters.")
+    refresh_catalogue(store)
+    clearest = "SELECT key FROM sightings WHERE live AND {} ORDER BY partial, score DESC"
+    is_species = "species IN (SELECT id FROM species WHERE lower(?1) IN (lower(id), lower(name)))"
+    if sighting := store.value(clearest.format("individual = upper(?)"), what):
+        decide(store, "details", sighting, value={"name": name})
+    elif sighting := store.value(clearest.format(is_species), what):
+        decide(store, "group_name", sighting, value=name)
+    else:
+        known = ", ".join(row[0] for row in store.sql("SELECT name FROM species LIMIT 20"))
+        raise InputError(
+            f"{station}: no individual or species is called '{what}'. Its species: {known or 'none'}."
+        )
+    return report(station)
+
+
+def shift_clock(station: Path | str, deployment: str, seconds: float) -> Summary:
+    """Add `seconds` to every raw reading of a deployment's camera, in place of any earlier shift."""
+    store = open_station(Path(station))
+    names = sorted({row.name for rows in camera_deployments(store).values() for row in rows})
+    if deployment not in names:
+        raise InputError(
+            f"{station}: no deployment is called '{deployment}'. There are: {', '.join(names[:20])}."
+        )
+    if not abs(seconds) <= MAX_SHIFT_S:
+        raise InputError("A clock can be shifted by at most 100 years.")
+    decide_by_name(store, "clock", deployment, seconds)
+    return report(station)

@@ -1,0 +1,180 @@
+"""Finding out why a set-up does not work."""
+
+import os
+import shutil
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fieldstation.core import wire
+from fieldstation.core.database import Store
+from fieldstation.core.errors import InputError
+from fieldstation.core.mqtt import BrokerSettings, Link
+from fieldstation.device.settings import DeviceSettings
+from fieldstation.device.store import FILE_NAME, DeviceStore
+from fieldstation.device.trap.settings import TrapSettings
+from fieldstation.models.bundle import MANIFEST, open_bundle
+from fieldstation.models.defaults import default_path
+from fieldstation.models.runtime import best_trial
+from fieldstation.server.fleet import device_states
+from fieldstation.server.placing import EARLIEST_PLAUSIBLE_S
+from fieldstation.server.settings import ServerSettings
+from fieldstation.server.store import open_station
+from fieldstation.workflows.services import load_either_settings
+
+PATIENCE_S = 5
+LOW_DISK_MB = 500
+Check = tuple[str, Callable[[], str]]  # it returns what it found, or raises the fault
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+
+
+def doctor(config: Path | str | None = None, station: Path | str | None = None) -> list[Finding]:
+    """Check a device's or server's settings, or a station; with neither, only this machine's models."""
+    try:
+        settings = load_either_settings(Path(config)) if config else None
+    except InputError as error:
+        return [Finding("settings", False, str(error))]
+    if settings is None and station:
+        settings = ServerSettings(station=Path(station))
+    checks: list[Check] = [("clock", _clock)]
+    if isinstance(settings, DeviceSettings):
+        checks += _device_checks(settings)
+    elif settings:
+        checks += _server_checks(settings)
+    else:
+        checks += [(task, partial(_model, task, None)) for task in ("detector", "embedder")]
+    findings = []
+    for name, check in checks:
+        try:
+            findings.append(Finding(name, True, check()))
+        except (InputError, OSError) as error:
+            findings.append(Finding(name, False, str(error)))
+    return findings
+
+
+def _device_checks(settings: DeviceSettings) -> Iterator[Check]:
+    yield "disk", partial(_disk, settings.store)
+    if (settings.store / FILE_NAME).exists():
+        yield (
+            "store",
+            lambda: f"{_whole(store := DeviceStore(settings.store))}; {store.backlog} entries are unsent",
+        )
+    if trap := settings.trap:
+        yield "detector", partial(_model, "detector", trap.detector)
+        yield "embedder", partial(_model, "embedder", trap.embedder)
+        yield "trap", partial(_trap, trap)
+    yield "broker", lambda: _broker(settings.identity()[1])
+
+
+def _server_checks(settings: ServerSettings) -> Iterator[Check]:
+    from fieldstation.server.enrolment import server_credentials
+
+    def broker() -> str:
+        chosen = settings.broker or server_credentials(settings.station)
+        return _broker(chosen) if chosen else "embedded, so only devices on this machine can connect"
+
+    def devices() -> str:
+        states = [state for state in device_states(open_station(settings.station)) if not state.revoked]
+        faults = [f"{state.name} is silent" for state in states if state.silent]
+        faults += [f"{s.name}: {text}" for s in states for text in (*s.health.alarms, *s.refused.values())]
+        if faults:
+            raise InputError("; ".join(faults))
+        return f"{len(states)}, none silent or in alarm"
+
+    yield "disk", partial(_disk, settings.station)
+    yield "store", lambda: _whole(open_station(settings.station))
+    yield "embedder", partial(_model, "embedder", settings.embedder)
+    yield "broker", broker
+    yield "devices", devices
+
+
+def _clock() -> str:
+    if time.time() < EARLIEST_PLAUSIBLE_S:
+        raise InputError(f"it says {time.ctime()}. Set it, or fit a clock with a battery.")
+    return time.ctime()
+
+
+def _disk(folder: Path) -> str:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not os.access(existing, os.W_OK):
+        raise InputError(f"{existing} cannot be written by this user.")
+    if (free_mb := shutil.disk_usage(existing).free // 10**6) < LOW_DISK_MB:
+        raise InputError(f"only {free_mb} MB are free at {existing}.")
+    return f"{free_mb} MB free"
+
+
+def _whole(store: Store) -> str:
+    if (verdict := store.value("PRAGMA quick_check")) != "ok":
+        raise InputError(f"{store.path} is damaged ({verdict}). Restore a backup.")
+    return f"{store.path} is whole"
+
+
+def _model(task: str, chosen: Path | None) -> str:
+    path = chosen or default_path(task)
+    if chosen is None and not (path / MANIFEST).exists():
+        raise InputError(
+            f"there is none at {path}. Run `fieldstation models prepare`, or copy the bundle there."
+        )
+    bundle = open_bundle(path, task)
+    bundle.verify()
+    return "{source}, {precision} on {engine}, {cpu_ms:.0f} ms".format(
+        source=bundle.manifest.source, **best_trial(bundle)
+    )
+
+
+def _trap(settings: TrapSettings) -> str:
+    from fieldstation.device.sources.live import LiveSource
+    from fieldstation.device.trap.capture import check_settings
+    from fieldstation.device.trap.card import Card
+
+    check_settings(settings)
+    Card(settings.folder or Path(), settings)
+    if settings.folder and not settings.folder.is_dir():
+        raise InputError(f"{settings.folder} is not there. That is fine only for a card that is not in yet.")
+    if camera := settings.camera:
+        if camera.pir_port and not os.access(camera.pir_port, os.R_OK):
+            raise InputError(
+                f"{camera.pir_port} cannot be read. Is the sensor in, and the user in group dialout?"
+            )
+        with LiveSource(camera.source) as source:
+            if source.read(PATIENCE_S) is None:
+                raise InputError(
+                    f"{source.name} gives no picture. Is it in use, or the user not in group video?"
+                )
+    return "its sources can be read"
+
+
+def _broker(broker: BrokerSettings) -> str:
+    where = f"{broker.host}:{broker.port}"
+    try:
+        with socket.create_connection((broker.host, broker.port), PATIENCE_S) as line:
+            if context := broker.tls_context():
+                context.wrap_socket(line, server_hostname=broker.host).close()
+    except ssl.SSLError as error:
+        raise InputError(
+            f"{where} failed the TLS check ({error.reason}). Enrol again with this --host."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{where} cannot be reached ({error}). Is the broker running?") from None
+    ready = threading.Event()
+    link = Link(broker, [wire.ANNOUNCE_TOPIC], ready.set, lambda *_: None)
+    link.start()
+    deadline = time.monotonic() + PATIENCE_S
+    while not ready.wait(0.05) and "refused" not in (link.fault or "") and time.monotonic() < deadline:
+        pass
+    fault = link.fault
+    link.stop()
+    if fault:
+        raise InputError(f"{where}: {fault}. If the device was revoked or enrolled anew, join again.")
+    return f"connected to {where}"

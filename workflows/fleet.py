@@ -1,0 +1,103 @@
+"""Looking after a station's devices."""
+
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import short_hash, write_atomically
+from fieldstation.core.photos import MEDIA_SUFFIXES
+from fieldstation.core.records import ORIGINAL, REMOTE_SETTINGS, flattened
+from fieldstation.core.settings import read_toml
+from fieldstation.device.orders import with_changes
+from fieldstation.device.settings import DeviceSettings
+from fieldstation.server import enrolment, orders
+from fieldstation.server.fleet import device_states
+from fieldstation.server.store import StationStore, open_station
+
+# Settings are tried on this before they are sent, so that a slip is caught here and not in the field.
+_ANY_TRAP = {"trap": {"camera": {"source": 0}, "latitude": 0, "longitude": 0, "timezone": "UTC"}}
+
+
+def enrol(
+    station: Path | str, device: str, out: Path | str, host: str | None = None, port: int | None = None
+) -> Path:
+    """Write a device's credentials to `out`, and return the path of Mosquitto's configuration."""
+    return enrolment.enrol(StationStore(Path(station)), device, Path(out), host, port)
+
+
+def revoke(station: Path | str, device: str) -> None:
+    """Shut a device out at once. What it has sent stays."""
+    enrolment.revoke(open_station(Path(station)), device)
+
+
+def status(station: Path | str) -> dict[str, Any]:
+    """Each device's health, and the newest messages that were set aside."""
+    store = open_station(Path(station))
+    devices = [
+        {
+            "name": state.name,
+            "state": "revoked"
+            if state.revoked
+            else "silent"
+            if state.silent
+            else "ok"
+            if state.last_seen
+            else "never seen",
+            "last_seen": _utc(state.last_seen),
+            "clock_skew_s": state.skew_s and round(state.skew_s),
+            **state.health.model_dump(),
+            "refused_orders": state.refused,
+        }
+        for state in device_states(store)
+    ]
+    rows = store.sql("SELECT at, device, cause FROM set_aside ORDER BY id DESC LIMIT 20")
+    return {
+        "devices": devices,
+        "set_aside": [{"at": _utc(at), "device": who, "cause": why} for at, who, why in rows],
+    }
+
+
+def _utc(instant: float | None) -> str | None:
+    return datetime.fromtimestamp(instant, UTC).isoformat(timespec="seconds") if instant else None
+
+
+def send(station: Path | str, what: Path | str, device: str | None = None, with_float: bool = False) -> int:
+    """Queue a bundle (a folder) or settings (a TOML file) for one trap or all, and return the size in bytes."""
+    store, what = open_station(Path(station)), Path(what)
+    if device and not store.value("SELECT 1 FROM devices WHERE name = ?", device):
+        raise InputError(f"{station}: there is no device named '{device}'.")
+    if what.is_dir():
+        return orders.send_bundle(store, what, device or orders.EVERY_DEVICE, with_float)
+    changes = flattened(read_toml(what))
+    if forbidden := sorted(changes.keys() - set(REMOTE_SETTINGS)):
+        raise InputError(f"{what}: {forbidden[0]} cannot be sent. These can: {', '.join(REMOTE_SETTINGS)}.")
+    try:
+        tried = with_changes(DeviceSettings.model_validate(_ANY_TRAP), changes)
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from None
+    as_json = flattened(tried.model_dump(mode="json"))
+    body = {name: as_json[name] for name in changes}
+    orders.give_order(store, "settings", ",".join(sorted(body)), body, device=device or orders.EVERY_DEVICE)
+    return what.stat().st_size
+
+
+def fetch(station: Path | str, file: str) -> Path | None:
+    """Save a whole photo or video under the station's `originals`; or, if it is not here yet, ask for it."""
+    store = open_station(Path(station))
+    rows = store.sql("SELECT * FROM media WHERE (key = ?1 OR path = ?1) AND failure IS NULL", file).fetchall()
+    if len(rows) != 1:
+        keys = "".join(f" {row['key']} (from {row['device']})" for row in rows[:10])
+        raise InputError(
+            f"{station}: {len(rows)} files are called '{file}'." + (keys and f" Give its key:{keys}.")
+        )
+    media = rows[0]
+    if media["people"]:
+        raise InputError(f"{file} shows people, so it stays on the device.")
+    if (content := store.blob(media["device"], ORIGINAL, media["key"])) is None:
+        orders.give_order(store, ORIGINAL, media["key"], {}, device=media["device"])
+        return None
+    suffix = PurePosixPath(media["path"]).suffix.lower()
+    path = store.own_folder("originals") / (short_hash(media["key"]) + suffix * (suffix in MEDIA_SUFFIXES))
+    write_atomically(path, content)
+    return path
