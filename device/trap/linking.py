@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.photos import Pixels, encode_jpeg, is_video, read_photo
+from fieldstation.core.photos import encode_jpeg, is_video, read_photo
 from fieldstation.device.trap.card import wall_time
 from fieldstation.device.trap.scan import Look
+from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detections import ANIMAL, PERSON, Boxes, areas, shares_inside
 from fieldstation.models.detect.detector import Detector
-from fieldstation.models.identify.describe import CROP_MARGIN, CROP_SIDE
+from fieldstation.models.identify.describe import CROP_SIDE
 from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.identify.observation import CROPS_POOLED
 from fieldstation.models.track.tracker import Tracker, TrackerSettings
@@ -90,7 +91,9 @@ class Linker:
         since_start_s = (wall_time(look.shot) - wall_time(look.encounter[0])).total_seconds() + look.after_s
         self._time_s = max(since_start_s, self._time_s + SHORTEST_STEP_S)
         looks = (
-            np.array([self._embedder.embed(_cut(look.pixels, box)) for box in boxes]) if len(boxes) else None
+            np.array([self._embedder.embed(crop_of(look.pixels, box)) for box in boxes])
+            if len(boxes)
+            else None
         )
         return self._tracker.update(self._time_s, boxes * np.tile([1000, 750], 2), scores, looks).tolist()
 
@@ -112,22 +115,14 @@ def _partial(boxes: Boxes) -> NDArray[np.bool_]:
     return (sizes < BACKGROUND_SHARE * largest) | hidden | cut
 
 
-def _cut(pixels: Pixels, box: NDArray[np.floating]) -> Pixels:
-    margin = CROP_MARGIN * (box[2:] - box[:2])
-    size = np.array(pixels.shape[1::-1])
-    left, top = np.floor((box[:2] - margin).clip(0, 1) * size).astype(int)
-    right, bottom = np.ceil((box[2:] + margin).clip(0, 1) * size).astype(int)
-    return pixels[top:bottom, left:right]
-
-
 def crop_jpeg(glimpse: Glimpse) -> bytes:
     """The animal's picture, from as large a decoding of the photo as the matcher can use."""
     look = glimpse.look
-    crop = _cut(look.pixels, glimpse.box)
+    crop = crop_of(look.pixels, glimpse.box)
     if max(crop.shape[:2]) < CROP_SIDE and look.pixels.shape[1] < look.width and not is_video(look.shot.path):
         long_side = math.ceil(max(look.pixels.shape[:2]) * CROP_SIDE / max(crop.shape[:2]))
         try:
-            crop = _cut(read_photo(look.shot.path, long_side), glimpse.box)
+            crop = crop_of(read_photo(look.shot.path, long_side), glimpse.box)
         except InputError:
             pass  # the card was pulled meanwhile; the smaller crop will do
     return encode_jpeg(crop, quality=88, long_side=CROP_SIDE)

@@ -13,7 +13,9 @@ Truth = tuple[Boxes, NDArray[np.intp]]  # one picture's boxes and their classes
 
 @dataclass(frozen=True)
 class Matches:
-    """Every detection of a set of pictures, best score first, and whether it hit a labelled box of its class."""
+    """Every detection of a set of pictures, best score first, and whether it hit a labelled box of
+    its class.
+    """
 
     scores: NDArray[np.float32]
     classes: NDArray[np.intp]

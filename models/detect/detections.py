@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 CATEGORIES = ("animal", "person", "vehicle")
 ANIMAL, PERSON, VEHICLE = range(3)
+UNNAMED = -1  # the class of an animal that was found by its movement alone
 LOWEST_SCORE = 0.05
 SAME_OBJECT_IOU = 0.6
 
@@ -22,7 +23,7 @@ class Detections:
     boxes: Boxes
     scores: NDArray[np.float32]  # (n,)
     categories: NDArray[np.intp]  # (n,): ANIMAL, PERSON or VEHICLE
-    classes: NDArray[np.intp]  # (n,): positions in the bundle's classes
+    classes: NDArray[np.intp]  # (n,): positions in the detector's classes
 
     @staticmethod
     def of(

@@ -40,6 +40,7 @@ class Detector:
         if manifest.layout not in LAYOUTS:
             raise InputError(f"{bundle.path}: unknown detector layout '{manifest.layout}'.")
         self.bundle = bundle
+        self.classes = [*manifest.classes, "animal"]  # the last is for UNNAMED
         self.threshold: float = manifest.options["threshold"]  # from here up, a detection is believed
         # More pixels than this are wasted.
         self.long_side: int = manifest.options.get(

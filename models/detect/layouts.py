@@ -16,6 +16,7 @@ from fieldstation.models.detect.detections import CATEGORIES, LOWEST_SCORE, Dete
 from fieldstation.models.engines import Network
 
 PADDING_GREY = 114
+BRIGHT_GREY = 90
 YOLO_LAYOUTS = ("yolov5", "yolov8", "end-to-end")
 YOLO_IOU = 0.45  # MegaDetector's default
 CENTRES_IOU = 0.5
@@ -25,7 +26,10 @@ Layout = Callable[[Network, Manifest, Pixels], Detections]
 
 
 def resized(pixels: Pixels, width: int, height: int) -> Pixels:
-    """Linear sampling aliases stripes once it skips pixels, so halve first. That is far quicker than INTER_AREA."""
+    """Linear sampling aliases stripes once it skips pixels, so halve first.
+
+    That is far quicker than INTER_AREA.
+    """
     while pixels.shape[1] > 2 * width and pixels.shape[0] > 2 * height:
         pixels = cv2.resize(
             pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2), interpolation=cv2.INTER_LINEAR
@@ -33,13 +37,18 @@ def resized(pixels: Pixels, width: int, height: int) -> Pixels:
     return pixels if pixels.shape[:2] == (height, width) else cv2.resize(pixels, (width, height))
 
 
-def letterbox(pixels: Pixels, width: int, height: int) -> tuple[Pixels, tuple[float, float, float, float]]:
-    """The picture fitted in the middle of a grey one, and the arguments of `Detections.moved` that undo it."""
+def letterbox(
+    pixels: Pixels, width: int, height: int, brighten: bool = False
+) -> tuple[Pixels, tuple[float, float, float, float]]:
+    """The picture fitted in the middle of a grey one, and the arguments of `Detections.moved` that
+    undo it.
+    """
     scale = min(width / pixels.shape[1], height / pixels.shape[0])
     wide, tall = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
     left, top = (width - wide) // 2, (height - tall) // 2
     across, down = pixels.shape[1] / wide, pixels.shape[0] / tall
-    fitted = padded(resized(pixels, wide, tall), width, height, left, top)
+    small = resized(pixels, wide, tall)
+    fitted = padded(brightened(small) if brighten else small, width, height, left, top)
     return fitted, (across, down, -left * across, -top * down)
 
 
@@ -48,6 +57,18 @@ def padded(pixels: Pixels, width: int, height: int, left: int = 0, top: int = 0)
     return cv2.copyMakeBorder(
         pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(PADDING_GREY,) * 3
     )
+
+
+def brightened(pixels: Pixels) -> Pixels:
+    """Lift a dark picture's mean to BRIGHT_GREY.
+
+    Networks are pretrained on daylight, and go blind at night.
+    """
+    mean = max(float(pixels[::8, ::8].mean()), 2)
+    if mean >= BRIGHT_GREY:
+        return pixels
+    gamma = np.log(BRIGHT_GREY / 255) / np.log(mean / 255)
+    return cv2.LUT(pixels, (255 * np.linspace(0, 1, 256) ** gamma).astype(np.uint8))
 
 
 def category_members(manifest: Manifest) -> NDArray[np.bool_]:
@@ -104,7 +125,7 @@ def _detr(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
 
 def _centres(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
     """The site detector. Each cell of a grid has a logit of being a centre, a box and class logits."""
-    fitted, undo = letterbox(pixels, manifest.input_width, manifest.input_height)
+    fitted, undo = letterbox(pixels, manifest.input_width, manifest.input_height, brighten=True)
     centre_logits, log_reaches, class_logits = (output[0] for output in network(fitted[None]))
     logits = centre_logits[0]
     peaks = np.flatnonzero(logits == cv2.dilate(logits, None))

@@ -69,7 +69,8 @@ def _mend(pieces: Detections, cut_sides: NDArray[np.bool_], source: NDArray[np.i
     low, high = pieces.boxes[:, :2], pieces.boxes[:, 2:]
     shared = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
     aligned = shared / np.maximum((high - low)[:, None], high - low) >= ALIGNED_SHARE
-    # Along one axis, the first is cut at its far side and the second at its near side; along the other they agree.
+    # Along one axis, the first is cut at its far side and the second at its near side; along the other they
+    # agree.
     facing = cut_sides[:, None, 2:] & cut_sides[:, :2] & (shared > 0) & aligned[..., ::-1]
     same = (
         facing.any(axis=2) & (source[:, None] != source) & (pieces.categories[:, None] == pieces.categories)

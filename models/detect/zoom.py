@@ -19,7 +19,8 @@ FRAMES_BETWEEN_FRUITLESS_TRIALS = 10
 class TiledDetector:
     """A detector for one flight or one run of large frames. Give it frames at full size, from one thread.
 
-    The zoom is how many tiles' widths span the frame. A site detector keeps the scale it learnt, and is not zoomed.
+    The zoom is how many tiles' widths span the frame. A site detector keeps the scale it learnt, and is not
+    zoomed.
     """
 
     def __init__(self, detector: Detector) -> None:
@@ -29,7 +30,10 @@ class TiledDetector:
         self._frames_to_trial = 0
 
     def detect(self, pixels: Pixels, animal_length_px: float | None = None) -> Detections:
-        """Boxes in the frame's pixels. Without an expected length, the zoom that finds most is tried for now and then."""
+        """Boxes in the frame's pixels.
+
+        Without an expected length, the zoom that finds most is tried for now and then.
+        """
         if self.detector.bundle.manifest.layout == "centres":
             return self.detector.detect(pixels)
         long_side = max(pixels.shape[:2])
