@@ -1,12 +1,14 @@
 """Progress and notices, on stderr so that stdout holds only results."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+# Told the stage of a long job and how much of it is done, from 0 to 1. It may raise, to stop the job.
+Report = Callable[[str, float], None]
 
 
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
@@ -17,3 +19,15 @@ def progress(items: Iterable[Item], label: str, total: int | None = None) -> Ite
 
 def notice(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+def stage_notices() -> Report:
+    """A `Report` that prints each new stage, and each tenth of it."""
+    shown: set[tuple[str, int]] = set()
+
+    def report(stage: str, share: float) -> None:
+        if (step := (stage, int(10 * share))) not in shown:
+            shown.add(step)
+            notice(f"{stage}: {share:.0%}" if step[1] else f"{stage}.")
+
+    return report

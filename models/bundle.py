@@ -15,6 +15,10 @@ PROBE = "probe.npz"  # a few inputs with the float network's outputs, to check a
 GRAPHS = {"int8": "int8.onnx", "float": "float.onnx"}
 
 
+class GateRefusal(InputError):
+    """A new model is not good enough. Whatever was at its destination stays."""
+
+
 class Manifest(BaseModel, frozen=True):
     format: Literal[1] = 1
     task: str  # "detector", "embedder", "classifier" or "pose"

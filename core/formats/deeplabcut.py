@@ -12,6 +12,7 @@ from fieldstation.core.formats.labels import (
     MediaFinder,
     boxes_round,
     photo_size,
+    read_yaml,
     split_of,
 )
 from fieldstation.core.formats.table import Row, column_key, read_table
@@ -64,6 +65,20 @@ def read_deeplabcut(path: Path, root: Path, finder: MediaFinder) -> Labels:
         except InputError as error:
             labels.problems.append(str(error))
     return labels
+
+
+def read_skeleton(config: Path) -> tuple[list[str], list[tuple[int, int]]]:
+    """The parts and edges in a config.yaml."""
+    settings = read_yaml(config)
+    parts = settings.get("multianimalbodyparts") or settings.get("bodyparts")
+    if not isinstance(parts, list) or not all(isinstance(part, str) for part in parts):
+        raise InputError(f"{config}: expected a list of names under `bodyparts`.")
+    try:
+        return parts, [
+            (parts.index(start), parts.index(end)) for start, end in settings.get("skeleton") or []
+        ]
+    except ValueError:
+        raise InputError(f"{config}: `skeleton` must list pairs of the names under `bodyparts`.") from None
 
 
 def _cell(row: Row | None, position: int) -> str:

@@ -91,7 +91,10 @@ def _merged(sets: list[Labels], data: Path) -> Labels:
 def read_pictures(
     pictures: Sequence[LabelledPicture], problems: list[str], shrink_to: int | None = None
 ) -> Iterator[tuple[LabelledPicture, Pixels]]:
-    """Each picture with its pixels, in order of file and frame. What cannot be read is added to `problems`."""
+    """Each picture with its pixels, in order of file and frame.
+
+    What cannot be read is added to `problems`.
+    """
     in_order = sorted(pictures, key=lambda picture: (picture.path, picture.frame or 0))
     for path, members in groupby(in_order, key=lambda picture: picture.path):
         frames, frame = read_frames(path), None  # opened only if asked for a frame

@@ -3,22 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.formats.table import read_text
 from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
+DOUBTFUL = "?"  # the class of a region that may or may not hold an animal
 _SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), VALIDATION)
 
 
 @dataclass(frozen=True)
 class LabelledPicture:
-    """A photo, or one frame of a video. Coordinates are pixels of the upright picture, from its top left corner."""
+    """A photo, or one frame of a video.
+
+    Coordinates are pixels of the upright picture, from its top left corner.
+    """
 
     path: Path
     width: int
@@ -34,13 +41,20 @@ class LabelledPicture:
     )  # the encoded picture, where the label file holds it
 
     @property
+    def has_animals(self) -> bool:
+        return any(name != DOUBTFUL for name in self.classes)
+
+    @property
     def name(self) -> str:
         return str(self.path) if self.frame is None else f"{self.path}, frame {self.frame}"
 
 
 @dataclass
 class Labels:
-    """What a reader found. A picture whose labels are faulty is not in `pictures`, and is named in `problems`."""
+    """What a reader found.
+
+    A picture whose labels are faulty is not in `pictures`, and is named in `problems`.
+    """
 
     pictures: list[LabelledPicture] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
@@ -50,12 +64,25 @@ class Labels:
 
 
 def split_of(path: Path, root: Path) -> str:
-    """The split that a label file's name or its folders below `root` tell, as in val/ or instances_val2017.json."""
+    """The split that a label file's name or its folders below `root` tell, as in val/ or
+    instances_val2017.json.
+    """
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
     words = [folder.casefold().rstrip("0123456789") for folder in folders]
     if path.suffix.lower() in (".json", ".slp"):
         words += "".join(c if c.isalpha() else " " for c in path.stem.casefold()).split()
     return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), TRAIN)
+
+
+def read_yaml(config: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps every value as text: a class named "no" or "1" stays a name.
+        settings = yaml.load(read_text(config), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{config}: not readable YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{config}: expected lines of `name: value`.")
+    return settings
 
 
 def photo_size(path: Path) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""SLEAP's .slp files, beside their videos or with frames embedded. Only instances that a person placed are read."""
+"""SLEAP's .slp files, beside their videos or with frames embedded.
+
+Only instances that a person placed are read.
+"""
 
 import io
 import json

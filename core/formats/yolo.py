@@ -1,4 +1,6 @@
-"""YOLO text labels: one file for each picture, one `class x y width height` line for each box, in fractions."""
+"""YOLO text labels: one file for each picture, one `class x y width height` line for each box, in
+fractions.
+"""
 
 import math
 import re
@@ -6,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
@@ -19,6 +20,7 @@ from fieldstation.core.formats.labels import (
     Labels,
     box_array,
     photo_size,
+    read_yaml,
     split_of,
 )
 from fieldstation.core.formats.table import read_text
@@ -28,9 +30,12 @@ NAME_FILES = ("classes.txt", "obj.names", "labels/classes.txt")
 
 
 def read_yolo(root: Path, config: Path | None = None) -> Labels:
-    """Read the pictures below `root`. Names and splits come from `config` (a data.yaml) where there is one."""
-    settings = _read_config(config) if config else {}
-    names = _class_names(root, config, settings.get("names"))
+    """Read the pictures below `root`.
+
+    Names and splits come from `config` (a data.yaml) where there is one.
+    """
+    settings = read_yaml(config) if config else {}
+    names = read_class_names(root, config)
     labels = Labels(classes=list(dict.fromkeys(names.values())))
     for path, split in _pictures(root, config, settings):
         try:
@@ -65,18 +70,8 @@ def write_boxes(
     write_atomically(path, "".join(lines).encode())
 
 
-def _read_config(config: Path) -> dict[str, object]:
-    try:
-        # BaseLoader keeps every value as text: a class named "no" or "1" stays a name.
-        settings = yaml.load(read_text(config), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{config}: not readable YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, dict):
-        raise InputError(f"{config}: expected `names:`, `train:` and so on.")
-    return settings
-
-
-def _class_names(root: Path, config: Path | None, names: object) -> dict[int, str]:
+def read_class_names(root: Path, config: Path | None = None) -> dict[int, str]:
+    names = read_yaml(config).get("names") if config else None
     if isinstance(names, dict) and all(key.isdecimal() for key in names):
         return {int(key): str(name) for key, name in names.items()}
     if isinstance(names, list):

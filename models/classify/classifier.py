@@ -36,7 +36,10 @@ class Head:
     least_likeness: float  # a cosine to the nearest example below this is a stranger's
 
     def probabilities(self, embeddings: Vectors) -> NDArray[np.float64]:
-        """By class, for views (n, dimensions) of one animal. Views are far from independent, so logits are averaged."""
+        """By class, for views (n, dimensions) of one animal.
+
+        Views are far from independent, so logits are averaged.
+        """
         views = unit(np.atleast_2d(embeddings))
         logits = (views @ self.weights + self.biases).mean(axis=0).astype(float)
         odds = np.exp(logits - logits.max())

@@ -92,7 +92,10 @@ def _regress(
 
 
 def _sharpness(logits: NDArray[np.float64], classes: NDArray[np.intp]) -> float:
-    """Temperature scaling. Targets are softened as Platt's are, or a faultless few would make it certain of all."""
+    """Temperature scaling.
+
+    Targets are softened as Platt's are, or a faultless few would make it certain of all.
+    """
     doubt = 1 / (len(classes) + 2)
     truth = np.eye(logits.shape[1])[classes] * (1 - doubt) + doubt / logits.shape[1]
     balance = _balance(classes)

@@ -22,7 +22,10 @@ _WINDOW = np.arange(-3, 4)
 
 @dataclass(frozen=True)
 class Pose:
-    """Keypoints in the picture's pixels. Heading and length are None unless both ends of the body are sure."""
+    """Keypoints in the picture's pixels.
+
+    Heading and length are None unless both ends of the body are sure.
+    """
 
     keypoints: NDArray[np.float32]  # (parts, 2): x, y
     scores: NDArray[np.float32]  # (parts,): the network's belief that the part is near that place

@@ -22,7 +22,10 @@ class Skeleton:
     back: int
 
     def mirrored(self) -> list[int] | None:
-        """The part that each becomes in a mirror. None unless the names pair every sided part with its twin."""
+        """The part that each becomes in a mirror.
+
+        None unless the names pair every sided part with its twin.
+        """
         twins = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], part) for part in self.parts]
         if not set(twins) <= set(self.parts) or twins == list(self.parts):
             return None

@@ -13,18 +13,22 @@ import onnx
 import torch
 from numpy.typing import NDArray
 
-from fieldstation.core.errors import InputError
 from fieldstation.core.files import file_hash
 from fieldstation.core.progress import notice
-from fieldstation.models.bundle import GRAPHS, MANIFEST, PROBE, Bundle, Manifest
+from fieldstation.models.bundle import (
+    GRAPHS,
+    MANIFEST,
+    PROBE,
+    Bundle,
+    GateRefusal,
+    Manifest,
+    check_destination,
+)
 from fieldstation.models.engines import Network, load_graph, silence_telemetry
+from fieldstation.models.runtime import best_trial
 from fieldstation.models.trial import probe_error
 
 PROBE_INPUTS = 3
-
-
-class GateRefusal(InputError):
-    """The INT8 network is too much worse than the float one. Whatever was at the destination stays."""
 
 
 class FromPixels(torch.nn.Module):
@@ -40,6 +44,16 @@ class FromPixels(torch.nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.scale
+
+
+def torch_network(module: torch.nn.Module) -> Network:
+    """The module, to be called as a loaded graph is."""
+
+    def run(batch: NDArray[Any]) -> list[NDArray[Any]]:
+        with torch.inference_mode():
+            return [output.numpy() for output in module(torch.tensor(batch))]
+
+    return run
 
 
 def export_onnx(
@@ -73,8 +87,7 @@ def write_bundle(
     `score` rates a network on held-out data, higher being better. It is called for float, then INT8, which
     may lose `max_drop`. Nodes named in `float_nodes` are not quantised.
     """
-    if out.exists() and not (out / MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out}: exists and is not a bundle. Choose a new folder.")
+    check_destination(out, manifest.task)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".draft-") as scratch:
         draft = Path(scratch, "bundle")
@@ -108,6 +121,12 @@ def write_bundle(
     return Bundle(out, manifest)
 
 
+def speed_of(bundle: Bundle) -> dict[str, Any]:
+    """How this host will run the bundle, and the milliseconds of one core that one input takes."""
+    trial = best_trial(bundle)
+    return {key: trial[key] for key in ("engine", "precision", "cpu_ms")}
+
+
 def _fold_constants(graph: onnx.ModelProto, path: Path) -> None:
     """Fold frozen batch norms and position tables, which would otherwise be quantised as activations."""
     silence_telemetry()
@@ -136,7 +155,7 @@ def _quantise(
         subset_size=len(calibration),
         preset=nncf.QuantizationPreset.MIXED,
         model_type=nncf.ModelType.TRANSFORMER if transformer else None,
-        ignored_scope=nncf.IgnoredScope(names=list(float_nodes), validate=False),
+        ignored_scope=nncf.Scope(names=list(float_nodes), validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=transformer),
     )
     _make_activations_unsigned(quantised)

@@ -1,0 +1,1 @@
+"""Label a few frames with a model's help."""

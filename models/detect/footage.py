@@ -1,0 +1,164 @@
+"""Going through a site's unlabelled footage with whichever detectors suit its camera."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, groupby, islice
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.parallel import ordered_map
+from fieldstation.core.photos import Pixels, find_media, is_video, open_photo
+from fieldstation.core.progress import Report
+from fieldstation.core.video import read_frames, read_header, sample_frames
+from fieldstation.models.defaults import default_detector
+from fieldstation.models.detect.background import BackgroundDetector
+from fieldstation.models.detect.change import Change
+from fieldstation.models.detect.detections import ANIMAL, UNNAMED, Detections
+from fieldstation.models.detect.detector import Detector
+from fieldstation.models.detect.watcher import StationWatcher
+from fieldstation.models.detect.zoom import TiledDetector
+from fieldstation.models.engines import usable_cores
+
+Scene = Literal["trap", "arena", "air"]
+
+RUN_FRAMES = 10
+VIDEO_STEP_S = 0.5
+# Frames examined, at most. A frame from the air takes many tiles.
+MOST_FRAMES = {"trap": 1500, "arena": 600, "air": 150}
+_BACKGROUND_SAMPLES = 25
+
+
+@dataclass(frozen=True)
+class Still:
+    """A photo or a video's frame. `pixels` may be shrunk from `width` by `height`."""
+
+    path: Path
+    frame: int | None
+    width: int
+    height: int
+    pixels: Pixels
+
+
+@dataclass(frozen=True)
+class Examined:
+    still: Still
+    found: Detections  # in the pixels of `still.pixels`
+    change: Change | None = None
+
+
+class Footage:
+    """Each folder of photos, and each video, is taken as one camera. Unreadable files go to `problems`."""
+
+    def __init__(
+        self,
+        media: Path | Sequence[Path],
+        scene: Scene = "trap",
+        model: Path | None = None,
+        most_frames: int | None = None,
+    ) -> None:
+        if scene not in MOST_FRAMES:
+            raise InputError(f"The scene is '{scene}'; it must be one of {', '.join(MOST_FRAMES)}.")
+        self._files = sorted(
+            find_media(media) if isinstance(media, Path) else media, key=lambda path: (_camera(path), path)
+        )
+        if not self._files:
+            raise InputError(f"{media}: holds no photos or videos.")
+        self._scene, self._most_frames = scene, most_frames or MOST_FRAMES[scene]
+        self.problems: list[str] = []
+        self._detector = None
+        if scene != "arena" or model:
+            self._detector = Detector(
+                default_detector(model), streams=usable_cores() if scene == "trap" else 1
+            )
+        self.threshold = self._detector.threshold if self._detector else 0.5
+        self.classes = self._detector.classes if self._detector and model else None  # COCO's names mislead
+
+    def runs(self, report: Report) -> Iterator[list[Examined]]:
+        """Runs of consecutive frames, spread over all the footage where there is too much."""
+        total = max(1, sum(map(self._length, self._files)))
+        share, owed, passed = min(1.0, self._most_frames / total), 0.0, 0
+        for _, members in groupby(self._files, _camera):
+            files, examine = list(members), None
+            try:
+                for length, read in self._unread_runs(files):
+                    passed, owed = passed + length, owed + share * length
+                    if owed > 0 and (stills := read()):
+                        owed -= length
+                        examine = examine or self._examiner(files)
+                        yield examine(stills)
+                    report("Finding animals", min(passed / total, 1))
+            except InputError as error:
+                self.problems.append(str(error))
+
+    def _length(self, path: Path) -> int:
+        try:
+            header = read_header(path) if is_video(path) else None
+        except InputError:
+            return 1  # named when it is read
+        return round(header.frames / header.fps / VIDEO_STEP_S) if header else 1
+
+    def _unread_runs(self, files: Sequence[Path]) -> Iterator[tuple[int, Callable[[], list[Still]]]]:
+        if is_video(files[0]):
+            frames = read_frames(files[0], every_s=VIDEO_STEP_S)
+            stills = (
+                Still(files[0], f.index, f.pixels.shape[1], f.pixels.shape[0], f.pixels) for f in frames
+            )
+            while run := list(islice(stills, RUN_FRAMES)):
+                yield len(run), run.copy
+        else:
+            for start in range(0, len(files), RUN_FRAMES):
+                paths = files[start : start + RUN_FRAMES]
+                yield len(paths), partial(self._photos, paths)
+
+    def _photos(self, paths: Sequence[Path]) -> list[Still]:
+        shrink_to = self._detector.long_side if self._detector and self._scene == "trap" else None
+        stills = []
+        for path in paths:
+            try:
+                photo = open_photo(path, shrink_to)
+                stills.append(Still(path, None, photo.width, photo.height, photo.pixels))
+            except InputError as error:
+                self.problems.append(str(error))
+        return stills
+
+    def _examiner(self, files: Sequence[Path]) -> Callable[[list[Still]], list[Examined]]:
+        if self._detector is None:
+            if is_video(files[0]):
+                samples = [frame.pixels for frame in sample_frames(files[0], _BACKGROUND_SAMPLES)]
+            else:
+                samples = [
+                    still.pixels
+                    for still in self._photos(files[:: max(1, len(files) // _BACKGROUND_SAMPLES)])
+                ]
+            return partial(_against_background, BackgroundDetector(samples), count())
+        if self._scene == "trap":
+            return partial(_watched, StationWatcher(self._detector))
+        tiled = TiledDetector(self._detector)
+        return lambda stills: [Examined(still, tiled.detect(still.pixels)) for still in stills]
+
+
+def _camera(path: Path) -> Path:
+    return path if is_video(path) else path.parent
+
+
+def _watched(watcher: StationWatcher, stills: list[Still]) -> list[Examined]:
+    frames = [still.pixels for still in stills]
+    first = list(ordered_map(watcher.detector.detect, frames, usable_cores()))
+    return list(map(Examined, stills, *watcher.examine(frames, first)))
+
+
+def _against_background(
+    detector: BackgroundDetector, steps: Iterator[int], stills: list[Still]
+) -> list[Examined]:
+    examined = []
+    for still in stills:
+        blobs = detector.detect(still.pixels, VIDEO_STEP_S * next(steps))
+        found = Detections.of(
+            blobs.boxes, blobs.scores, np.full(len(blobs), ANIMAL), np.full(len(blobs), UNNAMED)
+        )
+        examined.append(Examined(still, found))
+    return examined

@@ -1,0 +1,141 @@
+"""Finding a classifier's examples: in class folders, in a table of files, or in labelled boxes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import file_hash
+from fieldstation.core.formats.label_sets import read_labels, read_pictures
+from fieldstation.core.formats.labels import TEST, TRAIN, MediaFinder, split_of
+from fieldstation.core.formats.table import column_key, read_table
+from fieldstation.core.photos import PHOTO_SUFFIXES, Pixels, find_media, read_photo
+from fieldstation.core.progress import Report
+from fieldstation.models.classify.taxonomy import Lineage
+from fieldstation.models.detect.crops import crop_of
+from fieldstation.models.detect.detections import ANIMAL
+from fieldstation.models.detect.footage import Examined, Footage
+from fieldstation.models.identify.describe import CROP_SIDE
+from fieldstation.models.train.dataset import Dataset, checked_dataset
+
+CROPS_MARK = ".crops"  # in a folder whose pictures are already cut out
+_NO_ANIMAL = ("", "empty", "blank", "none", "na", "unknown")
+_COLUMNS = {
+    "file": ("filename", "file name", "path", "image", "filePath"),
+    "species": ("label", "class", "taxon", "category", "scientificName", "common name"),
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    crop: Pixels
+    lineage: Lineage
+    is_test: bool
+
+
+@dataclass
+class Examples:
+    """Iterates over the crops in `data`, in order of file. What is wrong with any is added to `problems`."""
+
+    data: Path
+    are_crops: bool
+    detector: Path | None
+    report: Report
+    problems: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Example]:
+        if self.data.suffix.lower() in (".csv", ".tsv", ".txt"):
+            return self._cropped(self._from_table(), self.data.parent)
+        if labels := read_labels(self.data):
+            return self._from_boxes(checked_dataset(labels, self.data))
+        return self._cropped(self._from_folders(), self.data)
+
+    def _from_boxes(self, dataset: Dataset) -> Iterator[Example]:
+        self.problems += dataset.problems
+        pictures = dataset.train + dataset.validation + dataset.test
+        for done, (picture, pixels) in enumerate(read_pictures(pictures, self.problems)):
+            self.report("Embedding", done / len(pictures))
+            for name, box in zip(picture.classes, picture.boxes, strict=True):
+                crop = crop_of(pixels, box / ([picture.width, picture.height] * 2))
+                yield Example(crop, (name,), picture.split == TEST)
+
+    def _from_table(self) -> dict[Path, Lineage]:
+        finder = MediaFinder(self.data.parent)
+        named: dict[Path, set[str]] = {}
+        spelling: dict[str, str] = {}
+        for row in read_table(self.data, _COLUMNS).rows:
+            if (key := column_key(row.text("species"))) not in _NO_ANIMAL:
+                try:
+                    path = finder.find(row.text("file"), self.data)
+                except InputError as error:
+                    self.problems.append(str(error))
+                    continue
+                named.setdefault(path, set()).add(spelling.setdefault(key, row.text("species")))
+        self.problems += [
+            f"{path}: has several species, so it is left out." for path in named if len(named[path]) > 1
+        ]
+        return {path: tuple(names) for path, names in named.items() if len(names) == 1}
+
+    def _from_folders(self) -> dict[Path, Lineage]:
+        lineages = {}
+        for path in find_media(self.data, PHOTO_SUFFIXES):
+            folders = path.relative_to(self.data).parts[:-1]
+            if folders and (
+                split_of(self.data / folders[0] / path.name, self.data) != TRAIN
+                or folders[0].casefold() == TRAIN
+            ):
+                folders = folders[1:]
+            if not folders:
+                self.problems.append(f"{path}: is in no class's folder.")
+            elif column_key(folders[-1]) not in _NO_ANIMAL:
+                lineages[path] = folders
+        return lineages
+
+    def _cropped(self, lineages: Mapping[Path, Lineage], root: Path) -> Iterator[Example]:
+        if len(set(lineages.values())) < 2:
+            raise InputError(
+                f"{self.data}: needs examples of two classes or more, as a folder for each or a table of "
+                "file and "
+                f"species. To sort unlabelled footage by look, run `fieldstation label group`. "
+                f"{' '.join(self.problems[:1])}"
+            )
+        files = self._without_copies(lineages, root)
+        whole = not (self.are_crops or (root / CROPS_MARK).exists())
+        for path, crop in self._detected(files) if whole else self._as_they_are(files):
+            yield Example(crop, lineages[path], split_of(path, root) == TEST)
+
+    def _without_copies(self, lineages: Mapping[Path, Lineage], root: Path) -> list[Path]:
+        first: dict[str, Path] = {}
+        for path in sorted(lineages, key=lambda path: split_of(path, root) != TEST):
+            try:
+                if (twin := first.setdefault(file_hash(path), path)) != path:
+                    self.problems.append(f"{path} duplicates {twin}, and is left out.")
+            except InputError as error:
+                self.problems.append(str(error))
+        return sorted(first.values())
+
+    def _as_they_are(self, files: list[Path]) -> Iterator[tuple[Path, Pixels]]:
+        for done, path in enumerate(files):
+            self.report("Embedding", done / len(files))
+            try:
+                yield path, read_photo(path, CROP_SIDE)
+            except InputError as error:
+                self.problems.append(str(error))
+
+    def _detected(self, files: list[Path]) -> Iterator[tuple[Path, Pixels]]:
+        """Where no animal is found, the whole picture stands in: it may be a close-up."""
+        footage = Footage(files, model=self.detector, most_frames=len(files))
+        for run in footage.runs(self.report):
+            for examined in run:
+                crop = best_crop(examined, footage.threshold / 2)
+                yield examined.still.path, examined.still.pixels if crop is None else crop
+        self.problems += footage.problems
+
+
+def best_crop(examined: Examined, least_score: float) -> Pixels | None:
+    """The surest animal of a frame."""
+    found, pixels = examined.found, examined.still.pixels
+    animals = found.boxes[(found.categories == ANIMAL) & (found.scores >= least_score)]
+    return crop_of(pixels, animals[0] / np.tile(pixels.shape[1::-1], 2)) if len(animals) else None

@@ -1,0 +1,219 @@
+"""Checking labels before training, and holding some pictures out."""
+
+import filecmp
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import short_hash
+from fieldstation.core.formats.label_sets import read_pictures
+from fieldstation.core.formats.labels import DOUBTFUL, TEST, TRAIN, VALIDATION, LabelledPicture, Labels
+from fieldstation.core.progress import notice, progress
+
+OVERHANG_SHARE = 0.02  # labelling tools let a box overhang the picture a little; that is clipped
+HELD_OUT_SHARE = 0.12
+FEWEST_PICTURES = 5
+PROBLEMS_SHOWN = 20
+_THUMBNAIL_SIDE = 32
+_COPY_GREY_LEVELS = 3  # a picture saved again or resized moves no cell of its thumbnail further than this
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Sound pictures in three splits. Nothing is ever chosen on `test`, which may be empty."""
+
+    train: list[LabelledPicture]
+    validation: list[LabelledPicture]
+    test: list[LabelledPicture]
+    classes: list[str]
+    parts: list[str]
+    edges: list[tuple[int, int]]
+    problems: list[str]
+    looks: dict[str, str]  # a picture's name: a key of its content
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the training pictures or their labels do."""
+        return short_hash(
+            self.classes,
+            *(
+                (
+                    self.looks[p.name],
+                    p.boxes.tobytes(),
+                    p.classes,
+                    p.keypoints is None or p.keypoints.tobytes(),
+                )
+                for p in self.train
+            ),
+        )
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "pictures": {TRAIN: len(self.train), VALIDATION: len(self.validation), TEST: len(self.test)},
+            "classes": self.classes,
+            "problems": self.problems,
+        }
+
+
+def checked_dataset(labels: Labels, data: Path) -> Dataset:
+    """Name every fault, leave the faulty pictures out, and refuse labels that are mostly faults."""
+    problems = list(labels.problems)
+    sound = []
+    for picture in labels.pictures:
+        if fault := label_fault(picture):
+            problems.append(f"{picture.name}: {fault}")
+        else:
+            sound.append(
+                replace(picture, boxes=picture.boxes.clip(0, np.float32([picture.width, picture.height] * 2)))
+            )
+    seen = [
+        (picture, cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).astype(np.int16))
+        for picture, pixels in progress(read_pictures(sound, problems, 256), "Checking pictures", len(sound))
+    ]
+    faulty = len(problems)
+    if not any(picture.split == VALIDATION for picture, _ in seen):
+        held = _later_pictures([picture for picture, _ in seen if picture.split == TRAIN])
+        seen = [(replace(p, split=VALIDATION) if p.name in held else p, thumbnail) for p, thumbnail in seen]
+    pictures = _without_copies(seen, problems)
+    if not any(
+        picture.split == VALIDATION for picture in pictures
+    ):  # the validation set was the training set
+        held = _later_pictures([picture for picture in pictures if picture.split == TRAIN])
+        pictures = [replace(p, split=VALIDATION) if p.name in held else p for p in pictures]
+    train, validation, test = (
+        [p for p in pictures if p.split == split] for split in (TRAIN, VALIDATION, TEST)
+    )
+    classes = _learnable_classes(labels.classes, train, pictures, problems)
+    for problem in problems[:PROBLEMS_SHOWN]:
+        notice(problem)
+    if len(problems) > PROBLEMS_SHOWN:
+        notice(f"... and {len(problems) - PROBLEMS_SHOWN} more, all in the result's `problems`.")
+    with_animals = sum(picture.has_animals for picture in train + validation)
+    if (
+        faulty > len(seen)
+        or with_animals < FEWEST_PICTURES
+        or not any(p.has_animals for p in validation)
+        or not classes
+    ):
+        raise InputError(
+            f"{data}: {faulty} faults, and {with_animals} sound pictures with animals. Training needs at "
+            "least "
+            f"{FEWEST_PICTURES}, in two encounters or more and some in the validation split, and more "
+            "sound pictures than faults. " + " ".join(problems[:3])
+        )
+    looks = {picture.name: short_hash(thumbnail.tobytes()) for picture, thumbnail in seen}
+    return Dataset(train, validation, test, classes, labels.parts, labels.edges, problems, looks)
+
+
+def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
+    return [
+        items[index]
+        for index in np.linspace(0, len(items) - 1, min(max(count, 0), len(items))).round().astype(int)
+    ]
+
+
+def label_fault(picture: LabelledPicture) -> str | None:
+    size = np.array([picture.width, picture.height])
+
+    def outside(points: np.ndarray) -> bool:
+        return bool(((points < -OVERHANG_SHARE * size) | (points > (1 + OVERHANG_SHARE) * size)).any())
+
+    if picture.keypoints is not None and outside(picture.keypoints):
+        return f"a keypoint is out of range for its {picture.width}x{picture.height} pixels."
+    for box in picture.boxes:
+        corners = ", ".join(f"{value:.0f}" for value in box)
+        if not np.isfinite(box).all() or outside(box.reshape(2, 2)):
+            return f"the box ({corners}) is out of range for its {picture.width}x{picture.height} pixels."
+        if picture.keypoints is None and (box[2:].clip(max=size) <= box[:2].clip(min=0)).any():
+            return f"the box ({corners}) has no area."
+    return None
+
+
+def _later_pictures(pictures: Sequence[LabelledPicture]) -> set[str]:
+    """The last encounters of each series of pictures.
+
+    A random choice would hold out twins of training frames.
+    """
+    series: dict[object, dict[object, list[LabelledPicture]]] = defaultdict(lambda: defaultdict(list))
+    for picture in sorted(pictures, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(12), p.name)):
+        run = (
+            picture.path
+            if picture.frame is not None
+            else (picture.path.parent, re.sub(r"\d+\D?$", "", picture.path.stem))
+        )
+        series[None if picture.encounter else run][picture.encounter or picture.name].append(picture)
+    # Names that share no prefix make no series; they are taken together.
+    runs = [list(encounters.values()) for encounters in series.values()]
+    short = [encounter for run in runs if len(run) < 8 for encounter in run]
+    held: set[str] = set()
+    for run in [*(run for run in runs if len(run) >= 8), short]:
+        # Counting only encounters with animals ensures that some are held out.
+        occupied = [index for index, encounter in enumerate(run) if any(p.has_animals for p in encounter)]
+        count = round(HELD_OUT_SHARE * len(occupied)) or int(len(occupied) > 1 and not held)
+        start = (
+            occupied[-count] if count else len(run) if occupied else round((1 - HELD_OUT_SHARE) * len(run))
+        )
+        held |= {picture.name for encounter in run[start:] for picture in encounter}
+    return held
+
+
+def _without_copies(
+    seen: list[tuple[LabelledPicture, np.ndarray]], problems: list[str]
+) -> list[LabelledPicture]:
+    """Of a picture that is in two splits, keep the one in `test`, else the one in `train`."""
+    kept: list[LabelledPicture] = []
+    thumbnails = np.empty((0, _THUMBNAIL_SIDE**2 * 3), np.int16)
+    for split in (TEST, TRAIN, VALIDATION):
+        brightness, fresh = thumbnails.mean(axis=1), []
+        for picture, thumbnail in (pair for pair in seen if pair[0].split == split):
+            near = np.flatnonzero(np.abs(brightness - thumbnail.mean()) < 1)
+            alike = near[np.abs(thumbnails[near] - thumbnail.ravel()).max(axis=1) <= _COPY_GREY_LEVELS]
+            twin = next((kept[index] for index in alike if _same_scene(kept[index], picture)), None)
+            if twin:
+                problems.append(
+                    f"{picture.name} ({split}) duplicates {twin.name} ({twin.split}), and is left out."
+                )
+            else:
+                fresh.append((picture, thumbnail.ravel()))
+        kept += [picture for picture, _ in fresh]
+        thumbnails = np.vstack([thumbnails, *(thumbnail for _, thumbnail in fresh)])
+    return kept
+
+
+def _same_scene(first: LabelledPicture, second: LabelledPicture) -> bool:
+    """A fixed camera's frames look alike when small, so the labels or the bytes must agree too."""
+    if first.name == second.name:
+        return True
+    if first.classes and len(first.classes) == len(second.classes):
+        shares = [np.sort(p.boxes / ([p.width, p.height] * 2), axis=0) for p in (first, second)]
+        if np.abs(shares[0] - shares[1]).max() < 0.002:
+            return True
+    both_photos = first.frame is None and second.frame is None
+    return both_photos and filecmp.cmp(first.path, second.path, shallow=False)
+
+
+def _learnable_classes(
+    declared: list[str], train: list[LabelledPicture], pictures: list[LabelledPicture], problems: list[str]
+) -> list[str]:
+    learnt = Counter(name for picture in train for name in picture.classes if name != DOUBTFUL)
+    everywhere = Counter(name for picture in pictures for name in picture.classes if name != DOUBTFUL)
+    for name, count in everywhere.items():
+        where = next(picture.name for picture in pictures if name in picture.classes)
+        if count == 1:
+            problems.append(
+                f"The class '{name}' has one example ({where}): too few both to learn and to check."
+            )
+        elif not learnt[name]:
+            problems.append(
+                f"The class '{name}' is only in held-out pictures ({where}), so it is not learnt."
+            )
+    return [name for name in dict.fromkeys([*declared, *learnt]) if learnt[name]]

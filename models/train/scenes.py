@@ -1,0 +1,213 @@
+"""What a site detector is shown: the scale and tiles that suit its boxes, and random views of its
+pictures.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.formats.labels import DOUBTFUL, LabelledPicture
+from fieldstation.core.photos import Pixels
+from fieldstation.models.detect.detections import Boxes, areas
+from fieldstation.models.detect.layouts import PADDING_GREY, brightened, resized
+from fieldstation.models.train.augment import Shelf, relit
+
+SMALL_ANIMAL_PX = 18  # frames are scaled so that four animals in five are at least this large
+SMALLEST_FRAME_PX = 320
+LARGEST_WHOLE_FRAME_PX = 640
+LARGEST_TILE_PX = 1024
+SIZE_MULTIPLE = 32
+PIXELS_PER_BATCH = 8 * 256 * 256
+VISIBLE_SHARE = 0.3  # of a box that a view cuts; with less, it counts neither way
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The network's geometry. Lengths are pixels of a frame scaled to `frame_long_side`."""
+
+    frame_long_side: int
+    input_width: int
+    input_height: int
+    tile_overlap: int | None  # None: the whole frame is fitted into the input
+    stride: int
+    deepest_stride: int
+    view_side: int  # of the squares that it is trained on
+
+    def scale(self, width: int, height: int) -> float:
+        return self.frame_long_side / max(width, height)
+
+
+def plan_for(pictures: Sequence[LabelledPicture]) -> Plan:
+    """The least resolution at which the smaller animals can still be found."""
+    shares = np.concatenate(
+        [
+            np.sqrt(areas(p.boxes[np.array(p.classes, str) != DOUBTFUL])) / max(p.width, p.height)
+            for p in pictures
+        ]
+    )
+    small, large = np.percentile(shares, [20, 98])
+    native = np.median([max(p.width, p.height) for p in pictures])
+    long_side = _multiple(max(SMALLEST_FRAME_PX, min(SMALL_ANIMAL_PX / small, native)))
+    shapes = np.array([np.array([p.width, p.height]) / max(p.width, p.height) for p in pictures]) * long_side
+    tiny = large * long_side < 96
+    if long_side <= LARGEST_WHOLE_FRAME_PX:
+        overlap, (width, height) = None, map(_multiple, np.percentile(shapes, 90, axis=0))
+    else:
+        overlap = round(min(1.5 * large * long_side, LARGEST_TILE_PX / 3))
+        width, height = (_tile_length(side, overlap) for side in np.percentile(shapes, 75, axis=0))
+    stride = 4 if small * long_side < 24 and tiny else 8
+    return Plan(long_side, width, height, overlap, stride, 16 if tiny else 32, 128 if tiny else 256)
+
+
+def _multiple(length: float) -> int:
+    return SIZE_MULTIPLE * math.ceil(length / SIZE_MULTIPLE - 1e-6)
+
+
+def _tile_length(side: float, overlap: int) -> int:
+    count = max(1, math.ceil((side - overlap) / (LARGEST_TILE_PX - overlap)))
+    return _multiple((side + (count - 1) * overlap) / count)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Pixels with their boxes. Class -1 marks a doubtful region, which is neither animal nor background."""
+
+    pixels: Pixels
+    boxes: Boxes
+    classes: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Cutout:
+    """An animal lifted from its background, for a detector of one class."""
+
+    pixels: Pixels
+    opacity: NDArray[np.float32]  # (height, width), 0 to 1
+    surroundings: NDArray[np.float32]  # (3,): the mean colour behind it
+    length_share: float  # of the frame's long side
+    source: str  # the picture's name
+
+
+@dataclass
+class Scenes:
+    """The training pictures at the plan's scale."""
+
+    plan: Plan
+    cutouts: Sequence[Cutout] = ()
+    _shelf: Shelf = field(default_factory=Shelf)
+    _labels: list[tuple[Boxes, NDArray[np.intp]]] = field(default_factory=list)
+    _by_class: dict[int | None, list[int]] = field(default_factory=dict)  # None: the empty pictures
+
+    def add(self, pixels: Pixels, picture: LabelledPicture, classes: NDArray[np.intp]) -> None:
+        scale = self.plan.scale(picture.width, picture.height)
+        width, height = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+        self._shelf.add(brightened(resized(pixels, width, height)))
+        for label in set(classes[classes >= 0].tolist()) or {None}:
+            self._by_class.setdefault(label, []).append(len(self._labels))
+        self._labels.append((picture.boxes * np.float32(scale), classes))
+
+    def batch(self, random: np.random.Generator) -> list[Scene]:
+        side = self.plan.view_side
+        count = min(16, PIXELS_PER_BATCH // side**2)
+        return [
+            self._mosaic(random) if random.random() < 0.4 else self._view(side, side, random)
+            for _ in range(count)
+        ]
+
+    def _pick(self, random: np.random.Generator) -> Scene:
+        """Rare classes are drawn more often than their share, and empty pictures up to half the time."""
+        counts = np.array([len(members) for members in self._by_class.values()], float)
+        empty = np.array([label is None for label in self._by_class])
+        weights = np.sqrt(counts) * ~empty
+        empty_share = min(0.5, counts[empty].sum() / counts.sum()) if not self.cutouts else 0.6 * empty.any()
+        weights = weights / weights.sum() * (1 - empty_share) + empty * empty_share
+        members = list(self._by_class.values())[random.choice(len(counts), p=weights)]
+        index = members[random.integers(len(members))]
+        scene = Scene(self._shelf[index], *self._labels[index])
+        if self.cutouts and random.random() < (0.2 if (scene.classes >= 0).any() else 0.65):
+            for _ in range(random.integers(1, 4)):
+                scene = pasted(scene, self.cutouts[random.integers(len(self.cutouts))], random)
+        return scene
+
+    def _view(self, width: int, height: int, random: np.random.Generator) -> Scene:
+        scene = self._pick(random)
+        tiny = self.plan.deepest_stride < 32
+        zoom = np.exp(random.uniform(-0.4, 0.35) + random.uniform(-0.1, 0.1, 2))
+        # Only animals seen from above are this small in every frame, and those may face any way.
+        turn = np.diag([random.choice([-1, 1]), random.choice([-1, 1]) if tiny else 1])
+        turn = turn[::-1] if tiny and random.random() < 0.5 else turn
+        reach = np.abs(turn).T @ ([width, height] / zoom) / 2
+        size = np.array(scene.pixels.shape[1::-1])
+        animals = scene.boxes[scene.classes >= 0]
+        if len(animals) and random.random() < (0.6 if tiny else 0.8):
+            centre = animals[random.integers(len(animals))].reshape(2, 2).mean(axis=0)
+            centre = centre + random.uniform(-0.7, 0.7, 2) * reach
+        else:
+            centre = random.uniform(0, size)
+        # The view may overhang the picture a little, as a padded input does.
+        centre = centre.clip(np.minimum(0.85 * reach, size - reach), np.maximum(size - 0.85 * reach, reach))
+        linear = zoom[:, None] * turn
+        shift = np.array([width, height]) / 2 - linear @ centre
+        matrix = np.column_stack(
+            [linear, shift + (linear.sum(axis=1) - 1) / 2]
+        )  # OpenCV counts from pixel centres
+        pixels = cv2.warpAffine(scene.pixels, matrix, (width, height), borderValue=(PADDING_GREY,) * 3)
+        moved = np.sort(scene.boxes.reshape(-1, 2, 2) @ linear.T + shift, axis=1).reshape(-1, 4)
+        boxes = moved.clip(0, [width, height] * 2).astype(np.float32)
+        classes = np.where(areas(boxes) >= VISIBLE_SHARE * areas(moved), scene.classes, -1)
+        inside = areas(boxes) > 0
+        return Scene(relit(pixels, random), boxes[inside], classes[inside])
+
+    def _mosaic(self, random: np.random.Generator) -> Scene:
+        """Two pictures side by side, so that the background tells less about the animal."""
+        side = self.plan.view_side
+        seam = round(side * random.uniform(0.35, 0.65))
+        left, right = self._view(seam, side, random), self._view(side - seam, side, random)
+        return Scene(
+            np.hstack([left.pixels, right.pixels]),
+            np.vstack([left.boxes, right.boxes + np.float32([seam, 0, seam, 0])]),
+            np.concatenate([left.classes, right.classes]),
+        )
+
+
+def pasted(scene: Scene, cutout: Cutout, random: np.random.Generator) -> Scene:
+    """The scene with one more animal: often smaller, duller or half out of frame, as the missed ones are."""
+    height, width = scene.pixels.shape[:2]
+    length = max(cutout.opacity.shape)
+    share = math.exp(
+        random.uniform(*np.log([min(0.8 * cutout.length_share, 0.06), 1.1 * cutout.length_share]))
+    )
+    scale = share * max(height, width) / length
+    tall, wide = (max(3, round(side * scale)) for side in cutout.opacity.shape)
+    flip = random.choice([-1, 1])
+    animal = cv2.resize(cutout.pixels[:, ::flip], (wide, tall), interpolation=cv2.INTER_AREA).astype(
+        np.float32
+    )
+    opacity = cv2.resize(cutout.opacity[:, ::flip], (wide, tall), interpolation=cv2.INTER_AREA)
+    left, top = (
+        round(random.uniform(0, width) - wide / 2),
+        round(random.uniform(0.1, 0.95) * height - tall / 2),
+    )
+    if random.random() < 0.25:  # walking in or out
+        showing = round(max(0.02 * width, wide * random.uniform(0.1, 0.6)))
+        left = showing - wide if random.random() < 0.5 else width - showing
+    x1, y1, x2, y2 = max(left, 0), max(top, 0), min(left + wide, width), min(top + tall, height)
+    part = np.s_[y1 - top : y2 - top, x1 - left : x2 - left]
+    rows, columns = np.nonzero(opacity[part] > 0.5)
+    if x2 <= x1 or y2 <= y1 or len(rows) < 20:
+        return scene
+    ground, cover = scene.pixels[y1:y2, x1:x2].astype(np.float32), opacity[part][..., None]
+    # It takes on this frame's light.
+    light = (ground.mean(axis=(0, 1)) + 8) / (cutout.surroundings + 8)
+    animal = animal[part] * light * math.exp(random.uniform(-0.7, 0.2))
+    painted = (ground + cover * (animal - ground)).clip(0, 255)
+    if np.abs(painted - ground)[rows, columns].mean() < 2 + 0.08 * ground.mean():
+        return scene  # invisible: nothing could be learnt from it
+    pixels = scene.pixels.copy()
+    pixels[y1:y2, x1:x2] = painted
+    box = np.float32([x1 + columns.min(), y1 + rows.min(), x1 + columns.max() + 1, y1 + rows.max() + 1])
+    return Scene(pixels, np.vstack([scene.boxes, box]), np.append(scene.classes, 0))

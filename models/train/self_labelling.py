@@ -1,0 +1,111 @@
+"""Model-labelled boxes for footage that nobody has labelled, and cut-outs of its animals to paste
+elsewhere.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.formats.labels import DOUBTFUL, LabelledPicture, Labels
+from fieldstation.core.progress import Report
+from fieldstation.models.detect.change import CHANGED
+from fieldstation.models.detect.detections import ANIMAL, Boxes, Detections, shares_inside
+from fieldstation.models.detect.footage import VIDEO_STEP_S, Examined, Footage
+from fieldstation.models.detect.layouts import brightened, resized
+from fieldstation.models.track.settings import TrackerSettings
+from fieldstation.models.track.tracker import Tracker
+from fieldstation.models.train.scenes import Cutout
+
+DOUBTFUL_SHARE = 0.25  # of the threshold: a weaker box than this is background
+TRACKED_SHARE = 0.5  # of the threshold: a box this strong is an animal if its track was ever believed
+MOST_CUTOUTS = 500
+CUTOUT_SIDE = 192
+_FILLED_SHARES = 0.3, 0.85  # of its box: less is part of an animal, more is a patch of light
+
+
+def self_label(footage: Footage, name: str, report: Report) -> tuple[Labels, list[Cutout]]:
+    """Label every animal as `name`.
+
+    Whatever is neither clearly animal nor clearly ground is marked doubtful.
+    """
+    labels = Labels(classes=[name], problems=footage.problems)
+    cutouts: list[Cutout] = []
+    for number, run in enumerate(footage.runs(report)):
+        for examined, sure in zip(run, _believed(run, footage.threshold), strict=True):
+            still, found = examined.still, examined.found
+            animals = _outermost(found.boxes[sure])
+            doubtful = np.vstack(
+                [found.boxes[found.scores >= DOUBTFUL_SHARE * footage.threshold], _moved(examined)]
+            )
+            doubtful = doubtful[shares_inside(doubtful, animals).max(axis=1, initial=0) < 0.8]
+            picture = LabelledPicture(
+                still.path,
+                still.width,
+                still.height,
+                np.vstack([animals, doubtful]) * np.float32(still.width / still.pixels.shape[1]),
+                (name,) * len(animals) + (DOUBTFUL,) * len(doubtful),
+                encounter=f"run {number}",
+                frame=still.frame,
+            )
+            labels.pictures.append(picture)
+            cutouts += filter(None, (_cut_out(examined, box, picture.name) for box in animals))
+        cutouts = cutouts[::2] if len(cutouts) > MOST_CUTOUTS else cutouts
+    return labels, cutouts
+
+
+def _believed(run: Sequence[Examined], threshold: float) -> list[NDArray[np.bool_]]:
+    """For each frame, which detections are animals: the sure ones, and weaker ones on the same track."""
+    tracker = Tracker(TrackerSettings(sure_score=threshold, reach=9))
+    tracked = []
+    for step, examined in enumerate(run):
+        found = examined.found
+        likely = (found.categories == ANIMAL) & (found.scores >= TRACKED_SHARE * threshold)
+        ids = np.full(len(found), -1)
+        ids[likely] = tracker.update(step * VIDEO_STEP_S, found.boxes[likely], found.scores[likely])
+        tracked.append((ids, likely & (found.scores >= threshold)))
+    sure_tracks = np.concatenate([ids[sure & (ids > 0)] for ids, sure in tracked])
+    return [sure | np.isin(ids, sure_tracks) for ids, sure in tracked]
+
+
+def _outermost(boxes: Boxes) -> Boxes:
+    """Without the boxes that lie wholly inside another, which are nearly always a leg or a head of
+    the same animal.
+    """
+    inside = shares_inside(boxes, boxes) > 0.9
+    return boxes[~(inside & ~inside.T).any(axis=1)]
+
+
+def _moved(examined: Examined) -> Boxes:
+    if examined.change is None:
+        return Detections.of().boxes
+    size = np.float32(examined.still.pixels.shape[1::-1] * 2)
+    return examined.change.shares[examined.change.strengths > CHANGED] * size
+
+
+def _cut_out(examined: Examined, box: NDArray[np.float32], source: str) -> Cutout | None:
+    """The animal with its outline, if it is clear of the frame's edges and stands out from the background."""
+    change, pixels = examined.change, examined.still.pixels
+    shares = box / np.float32(pixels.shape[1::-1] * 2)
+    if change is None or change.extent is None or shares[:2].min() < 0.01 or shares[2:].max() > 0.99:
+        return None
+    changed = cv2.morphologyEx(
+        (change.extent[change.sketch.part(shares)] > CHANGED).astype(np.uint8),
+        cv2.MORPH_CLOSE,
+        np.ones((5, 5), np.uint8),
+    )
+    outlines, _ = cv2.findContours(changed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    mask = np.zeros(changed.shape, np.float32)
+    cv2.drawContours(mask, sorted(outlines, key=cv2.contourArea)[-1:], -1, 1.0, cv2.FILLED)
+    if min(mask.shape) < 8 or not _FILLED_SHARES[0] < mask.mean() < _FILLED_SHARES[1]:
+        return None
+    x1, y1, x2, y2 = box.astype(int)
+    animal = brightened(pixels)[y1 : y2 + 1, x1 : x2 + 1]
+    scale = min(1, CUTOUT_SIDE / max(animal.shape))
+    size = max(1, round(animal.shape[1] * scale)), max(1, round(animal.shape[0] * scale))
+    # The change map is blurred, so the outline is a pixel too wide.
+    opacity = cv2.resize(cv2.GaussianBlur(mask, (0, 0), 0.8) ** 2, size)
+    animal = resized(animal, *size).copy()
+    ground = np.average(animal.reshape(-1, 3), axis=0, weights=1.001 - opacity.ravel()).astype(np.float32)
+    return Cutout(animal, opacity, ground, float((box[2:] - box[:2]).max() / max(pixels.shape)), source)

@@ -1,0 +1,70 @@
+"""Importing a detector that was trained elsewhere."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import PHOTO_SUFFIXES, Pixels, find_media, read_photo
+from fieldstation.models.bundle import check_destination
+from fieldstation.models.detect.layouts import YOLO_LAYOUTS
+from fieldstation.models.train.dataset import spread_evenly
+from fieldstation.models.train.export import speed_of
+from fieldstation.models.train.reference_images import reference_images
+from fieldstation.models.train.yolo_import import DEFAULT_THRESHOLD, import_yolo
+
+PICTURES = 48
+FEWEST_PICTURES = 8
+_LARGEST_INPUT_PX = 1280
+
+
+def add_model(
+    file: Path,
+    out: Path,
+    *,
+    pictures: Path | None = None,
+    classes: Sequence[str] | None = None,
+    layout: str | None = None,
+    side: int | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
+) -> dict[str, Any]:
+    """Make the bundle `out` from a MegaDetector or YOLO ONNX file, in float and INT8.
+
+    INT8 is calibrated and checked on photos from `pictures`, or on built-in scenes. `classes`, `layout` and
+    the input's `side` are read from the file where it tells them. Raises `GateRefusal` if INT8 strays from
+    float.
+    """
+    file, out = Path(file), Path(out)
+    if layout not in (None, *YOLO_LAYOUTS):
+        raise InputError(f"The layout is '{layout}'; it must be one of {', '.join(YOLO_LAYOUTS)}.")
+    if not 0 < threshold < 1 or (side is not None and not 32 <= side <= 4096):
+        raise InputError(
+            f"The threshold must lie between 0 and 1, and the side from 32 to 4096: not {threshold}, {side}."
+        )
+    check_destination(out, "detector")
+    problems: list[str] = []
+    scenes = _photos(Path(pictures), problems) if pictures else reference_images(PICTURES, 480, 640, seed=0)
+    bundle = import_yolo(file, out, scenes, classes=classes, layout=layout, side=side, threshold=threshold)
+    manifest = bundle.manifest
+    return {
+        "bundle": str(out),
+        "layout": manifest.layout,
+        "input": f"{manifest.input_width}x{manifest.input_height}",
+        "classes": manifest.classes,
+        "licence": manifest.licence,
+        "int8_agreement": manifest.accuracy["int8"],
+        "speed": speed_of(bundle),
+        "problems": problems,
+    }
+
+
+def _photos(folder: Path, problems: list[str]) -> list[Pixels]:
+    photos = []
+    for path in spread_evenly(find_media(folder, PHOTO_SUFFIXES), PICTURES):
+        try:
+            photos.append(read_photo(path, _LARGEST_INPUT_PX))
+        except InputError as error:
+            problems.append(str(error))
+    if len(photos) < FEWEST_PICTURES:
+        raise InputError(f"{folder}: holds {len(photos)} readable photos, and {FEWEST_PICTURES} are needed.")
+    return photos
