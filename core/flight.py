@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
-from math import isfinite, nan
+from math import hypot, isfinite, nan
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fieldstation.core.errors import InputError
 
 METRES_PER_DEGREE = 111_320.0
 GPS_ACCURACY_M = 2.0
+FULL_FRAME_DIAGONAL_MM = hypot(36, 24)
 # A position is not interpolated across a longer hole in the log, nor carried further past its ends.
 LONGEST_GAP_S = 5.0
 OVERHANG_S = 1.0
@@ -22,8 +23,8 @@ _FASTEST_M_S = 150.0
 class Fix:
     """One reading of position and attitude. What the source does not give is NaN.
 
-    Each height keeps its datum; none is height above the ground. Headings and yaws run clockwise from
-    north, and a gimbal pitch of -90 looks straight down. `clock` has a zone only if the source states one.
+    Each height keeps its datum. Headings and yaws run clockwise from north, and a gimbal pitch of -90 looks
+    straight down. `clock` has a zone only if the source states one.
     """
 
     time_s: float
@@ -31,6 +32,7 @@ class Fix:
     longitude: float
     above_takeoff_m: float = nan
     above_sea_m: float = nan
+    above_ground_m: float = nan
     height_unstated_m: float = nan
     heading_deg: float = nan
     gimbal_yaw_deg: float = nan
@@ -45,6 +47,11 @@ class Fix:
         """False for the 0,0 that receivers report before their first fix, and for impossible values."""
         in_range = abs(self.latitude) <= 90 and abs(self.longitude) <= 180
         return in_range and max(abs(self.latitude), abs(self.longitude)) > 1e-4
+
+    @property
+    def height_m(self) -> float:
+        """Above the ground if that is known, or else above the take-off, which is the same on flat land."""
+        return self.above_ground_m if isfinite(self.above_ground_m) else self.above_takeoff_m
 
     @property
     def yaw_deg(self) -> float:
@@ -103,6 +110,21 @@ class FlightLog:
         fixes = tuple(replace(fix, time_s=fix.time_s - offset_s) for fix in self.fixes)
         return replace(self, fixes=fixes, video_starts_s=(0.0,))
 
+    def video_start_s(self, duration_s: float) -> float | None:
+        """Where in the log a video of this length begins, if the log says so or has room for one place only."""
+        if len(self.video_starts_s) == 1:
+            return self.video_starts_s[0]
+        first_s, last_s = self.fixes[0].time_s, self.fixes[-1].time_s
+        return (
+            first_s if not self.video_starts_s and last_s - first_s <= duration_s + 2 * OVERHANG_S else None
+        )
+
+    def began(self, zone: tzinfo | None = None) -> datetime | None:
+        """The clock at time 0, in `zone` if it states none of its own."""
+        starts = (fix.clock - timedelta(seconds=fix.time_s) for fix in self.fixes if fix.clock)
+        start = next(starts, None)
+        return start and start.replace(tzinfo=start.tzinfo or zone)
+
     def offsets_m(self) -> np.ndarray:
         """East + i north of each fix from the first; a plane is near enough over one flight."""
         latitude, longitude = self.columns["latitude"], self.columns["longitude"]
@@ -136,6 +158,12 @@ def _wild(log: FlightLog) -> np.ndarray:
     around = np.lib.stride_tricks.sliding_window_view(np.pad(np.arange(len(times)), 4, "reflect"), 9)
     reach = 100 + _FASTEST_M_S * abs(times[around] - times[:, None])
     return (abs(places[around] - places[:, None]) > reach).sum(axis=1) > 4
+
+
+def distance_m(here: tuple[float, float], there: tuple[float, float]) -> float:
+    """Between two latitudes and longitudes; exact enough to tell near from far."""
+    east = ((there[1] - here[1] + 180) % 360 - 180) * np.cos(np.radians(here[0]))
+    return float(METRES_PER_DEGREE * np.hypot(there[0] - here[0], east))
 
 
 def place_name(latitude: float, longitude: float) -> str:

@@ -22,7 +22,7 @@ def telemetry(log: Path, out: Path, order: Order | None = None) -> dict[str, Any
     flight = read_flight_log(log, order)
     write_flight_table(out, flight)
     first, last = flight.fixes[0], flight.fixes[-1]
-    heights = ("above_takeoff_m", "above_sea_m", "height_unstated_m")
+    heights = ("above_takeoff_m", "above_sea_m", "above_ground_m", "height_unstated_m")
     return {
         "format": flight.format,
         "fixes": len(flight.fixes),

@@ -18,6 +18,8 @@ _ALIASES = {
     "above_takeoff_ft": ["height_above_takeoff(feet)", "ascent(feet)"],
     "above_sea_m": ["altitude_above_seaLevel(meters)"],
     "above_sea_ft": ["altitude_above_seaLevel(feet)"],
+    "above_ground_m": ["height_above_ground_at_drone_location(meters)"],
+    "above_ground_ft": ["height_above_ground_at_drone_location(feet)"],
     "heading_deg": ["compass_heading(degrees)"],
     "gimbal_yaw_deg": ["gimbal_heading(degrees)"],
     "gimbal_pitch_deg": ["gimbal_pitch(degrees)"],
@@ -71,6 +73,7 @@ def _fix(row: Row) -> Fix:
         ("time_s", "time_ms", 0.001),
         ("above_takeoff_m", "above_takeoff_ft", _FOOT_M),
         ("above_sea_m", "above_sea_ft", _FOOT_M),
+        ("above_ground_m", "above_ground_ft", _FOOT_M),
     ]:
         if not isfinite(values[name]):
             values[name] = round(number(other) * scale, 4)

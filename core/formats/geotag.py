@@ -11,9 +11,8 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.flight import Fix
+from fieldstation.core.flight import FULL_FRAME_DIAGONAL_MM, Fix
 
-FULL_FRAME_DIAGONAL_MM = hypot(36, 24)
 # XMP holds a value either as an attribute or as an element.
 _XMP = re.compile(r"(?:drone-dji|drone-parrot|Camera):(\w+)\s*(?:=\s*[\"']|>)\s*([-+]?\d+(?:\.\d+)?)")
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}

@@ -1,0 +1,175 @@
+"""The drone profile: watch a camera or a recording, and queue what it shows for the station."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import file_hash, short_hash
+from fieldstation.core.flight import Fix, FlightLog
+from fieldstation.core.formats.flight_logs import LOG_SUFFIXES, file_beside, read_flight_log
+from fieldstation.core.legs import Flight
+from fieldstation.core.progress import progress
+from fieldstation.core.uptime import stamp
+from fieldstation.core.video import Frame, read_frames, read_header
+from fieldstation.device.drone.eyes import Eyes
+from fieldstation.device.drone.link import TelemetryLink
+from fieldstation.device.drone.report import FlightReport, Reporting
+from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.drone.watch import FlightWatcher
+from fieldstation.device.sources.live import LiveSource
+from fieldstation.device.store import DeviceStore
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A video with its log, already on the video's clock. Frames in `forced` must become anchors."""
+
+    video: Path
+    name: str
+    media: str
+    log: FlightLog | None
+    zone: tzinfo | None = None
+    forced: Collection[int] = ()
+
+    def key(self, eyes: Eyes) -> str:
+        """The flight's key, which changes with anything that would change its records."""
+        timing = self.log and (self.log.fixes[0], self.log.began(self.zone))
+        return short_hash(self.media, eyes.model_hash, eyes.settings_hash, timing, sorted(self.forced))[:12]
+
+
+def run_drone(
+    settings: DroneSettings, store: DeviceStore, stop: threading.Event, heartbeat: Callable[[], None]
+) -> None:
+    """Watch until the source ends or `stop` is set."""
+    if settings.camera is not None and settings.video is None:
+        _watch_camera(settings.camera, settings, store, stop, heartbeat)
+        return
+    if settings.video is None or settings.camera is not None:
+        raise InputError("The drone profile needs either `camera` or `video`, and not both.")
+    recording, eyes = _recording(settings.video, settings), Eyes(settings)
+    done = store.body(Flight.kind, recording.key(eyes))
+    if done is None or Flight.model_validate_json(done).legs is None:
+        watch_recording(recording, settings, eyes, store, stop, heartbeat)
+
+
+def watch_recording(
+    recording: Recording,
+    settings: DroneSettings,
+    eyes: Eyes,
+    store: DeviceStore,
+    stop: threading.Event | None = None,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> int:
+    """Watch every frame of a video, and return how many there were. Stopped early, the flight stays unfinished."""
+    log, watcher, count = recording.log, None, 0
+    frames = _decoded_ahead(read_frames(recording.video))
+    for frame in progress(frames, f"Watching {recording.name}", read_header(recording.video).frames):
+        if stop and stop.is_set():
+            return count
+        if watcher is None:
+            flight = _flight(
+                recording.name, recording.media, frame, log and log.began(recording.zone), settings, eyes
+            )
+            reporting = Reporting(settings.area, settings.report_every_s)
+            report = FlightReport(store, recording.key(eyes), flight, eyes, reporting)
+            watcher = FlightWatcher(settings, eyes, report, log.at if log else _no_fix, recording.forced)
+        watcher.see(frame)
+        heartbeat()
+        count += 1
+    if watcher:
+        watcher.finish()
+    return count
+
+
+def _decoded_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Decode the next frames on another core while this one is worked on."""
+    with ThreadPoolExecutor(1) as decoder:
+        ahead = [decoder.submit(next, frames, None) for _ in range(2)]
+        while (frame := ahead.pop(0).result()) is not None:
+            ahead.append(decoder.submit(next, frames, None))
+            yield frame
+
+
+def _no_fix(_time_s: float) -> Fix | None:
+    return None
+
+
+def _recording(video: Path, settings: DroneSettings) -> Recording:
+    header = read_header(video)
+    path = settings.log or file_beside(video, LOG_SUFFIXES)
+    log = path and read_flight_log(path)
+    if log:
+        offset_s = settings.log_offset_s
+        if offset_s is None and (offset_s := log.video_start_s(header.frames / header.fps)) is None:
+            raise InputError(f"{path}: does not say where {video.name} begins in it. Set log_offset_s.")
+        log = log.shifted(offset_s)
+    return Recording(video, video.name, file_hash(video), log, settings.tzinfo)
+
+
+def _watch_camera(
+    camera: str,
+    settings: DroneSettings,
+    store: DeviceStore,
+    stop: threading.Event,
+    heartbeat: Callable[[], None],
+) -> None:
+    eyes, watcher, shape = Eyes(settings), None, None
+    with ExitStack() as stack:
+        source = stack.enter_context(LiveSource(camera))
+        fix_at: Callable[[float], Fix | None] = _no_fix
+        if settings.telemetry:
+            link = TelemetryLink(settings.telemetry, settings.protocol, settings.baud, source.now_s)
+            fix_at = stack.enter_context(link).at
+        while not stop.is_set() and not source.ended:
+            heartbeat()
+            if (frame := source.read()) is None:
+                continue
+            if watcher is None or frame.pixels.shape != shape:  # another picture size is another lens
+                if watcher:
+                    watcher.finish()
+                watcher, shape = (
+                    _live_watcher(source, frame, settings, eyes, store, fix_at),
+                    frame.pixels.shape,
+                )
+            watcher.see(frame)
+    if watcher:
+        watcher.finish()
+
+
+def _live_watcher(
+    source: LiveSource,
+    frame: Frame,
+    settings: DroneSettings,
+    eyes: Eyes,
+    store: DeviceStore,
+    fix_at: Callable[[float], Fix | None],
+) -> FlightWatcher:
+    running_s, now = source.now_s(), stamp()
+    began = datetime.now(UTC) - timedelta(seconds=running_s)
+    start = now.model_copy(update={"uptime_s": max(now.uptime_s - running_s, 0)})
+    key = short_hash(store.epoch, start, frame.index)[:12]
+    flight = _flight(f"{began:%Y%m%d-%H%M%S}", key, frame, began, settings, eyes)
+    report = FlightReport(store, key, flight, eyes, Reporting(settings.area, settings.report_every_s, start))
+    return FlightWatcher(settings, eyes, report, fix_at)
+
+
+def _flight(
+    name: str, media: str, frame: Frame, began: datetime | None, settings: DroneSettings, eyes: Eyes
+) -> Flight:
+    skeleton = eyes.pose.skeleton if eyes.pose else None
+    return Flight(
+        name=name,
+        media=media,
+        width=frame.pixels.shape[1],
+        height=frame.pixels.shape[0],
+        focal_35mm=settings.focal_35mm,
+        began=began,
+        classes=eyes.classes,
+        keypoints=list(skeleton.parts) if skeleton else [],
+        body_axis=skeleton and (skeleton.front, skeleton.back),
+    )

@@ -1,0 +1,162 @@
+"""Turning what a drone sees into records: its own for the map, and the usual ones for the catalogue."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import cv2
+import numpy as np
+
+from fieldstation.calibration.aerial import Lens, rough_positions
+from fieldstation.core.flight import Fix
+from fieldstation.core.legs import Anchor, Flight, Herd, Leg, Placing, Track
+from fieldstation.core.photos import encode_jpeg
+from fieldstation.core.records import Camera, Deployment, Media, Sighting, Stamp, View
+from fieldstation.core.video import Frame, to_bgr
+from fieldstation.device.drone.eyes import Eyes
+from fieldstation.device.drone.herd import Animal
+from fieldstation.device.store import DeviceStore
+from fieldstation.models.identify.describe import CROP_SIDE
+
+_ANCHOR_QUALITY = 88
+_LEAST_DETECTIONS = 3  # for a track to become a sighting
+_MOST_BESIDE = 60
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """`area` is the place that the flight counts towards. A live flight has a `stamp`."""
+
+    area: str
+    every_s: float
+    stamp: Stamp | None = None
+
+
+class FlightReport:
+    """Writes one flight's records to the store, from which they sync: anchors last, when there is room."""
+
+    def __init__(
+        self, store: DeviceStore, key: str, flight: Flight, eyes: Eyes, reporting: Reporting
+    ) -> None:
+        self._store, self._key, self._flight, self._eyes, self._reporting = (
+            store,
+            key,
+            flight,
+            eyes,
+            reporting,
+        )
+        self._legs = self._anchors = 0
+        self._herd_due_s = 0.0
+        self._placed: dict[int, Placing] = {}
+        self._camera = f"flight {flight.name} {flight.media[:6]}"
+        media = Media(
+            camera=self._camera,
+            path=flight.name,
+            encounter=key,
+            taken=flight.began,
+            stamp=reporting.stamp,
+            width=flight.width,
+            height=flight.height,
+            model=eyes.model_hash,
+            settings=eyes.settings_hash,
+        )
+        with store.transaction():
+            store.put(key, flight)
+            self._deploy(None)
+            store.put(flight.media, media)
+
+    def anchor(self, frame: Frame, masked: np.ndarray, people: np.ndarray) -> None:
+        bgr = to_bgr(frame.pixels)
+        for left, top, right, bottom in people.clip(0).astype(int):
+            bgr[top : bottom + 1, left : right + 1] = 128  # people stay off the link and off the map
+        jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _ANCHOR_QUALITY])[1].tobytes()
+        body = Anchor(frame=frame.index, time_s=frame.time_s, masked=masked.round().tolist())
+        self._store.add(Anchor.kind, f"{self._key}/{frame.index}", body.model_dump(), jpeg)
+        self._anchors += 1
+
+    def leg(self, leg: Leg) -> None:
+        self._store.put(f"{self._key}/{self._legs}", leg.packed())
+        self._legs += 1
+
+    def herd(self, frame: Frame, animals: list[Animal], fix: Fix | None) -> None:
+        """Place the animals by telemetry alone, and now and then send where they are."""
+        if fix and self._flight.latitude is None:
+            self._flight = self._flight.model_copy(
+                update={"latitude": fix.latitude, "longitude": fix.longitude}
+            )
+            self._store.put(self._key, self._flight)
+        if fix is None or not animals:
+            return
+        flight = self._flight
+        lens = Lens.nominal(flight.width, flight.height, flight.focal_35mm or fix.focal_35mm)
+        boxes = np.array([animal.box for animal in animals])
+        positions = rough_positions(fix, lens, (boxes[:, :2] + boxes[:, 2:]) / 2)
+        placings = []
+        for animal, (latitude, longitude, error_m) in zip(animals, positions.tolist(), strict=True):
+            if np.isfinite(error_m):
+                placing = Placing(
+                    track=animal.track,
+                    label=flight.classes[animal.class_index],
+                    latitude=round(latitude, 6),
+                    longitude=round(longitude, 6),
+                    error_m=round(error_m, 1),
+                )
+                placings.append(placing)
+                if animal.crop_frame == frame.index or animal.track not in self._placed:
+                    self._placed[animal.track] = placing
+        if placings and frame.time_s >= self._herd_due_s:
+            self._herd_due_s = frame.time_s + self._reporting.every_s
+            self._store.put(f"{self._key}/{frame.index}", Herd(time_s=frame.time_s, animals=placings))
+
+    def track(self, animal: Animal) -> None:
+        """An animal has left the picture, and becomes a sighting."""
+        placing = self._placed.pop(animal.track, None)
+        if animal.detections < _LEAST_DETECTIONS and not self._eyes.has_tracks:
+            return
+        species = self._eyes.species(animal.crop, animal.class_index)
+        crop = encode_jpeg(animal.crop, long_side=CROP_SIDE)
+        box = (animal.crop_box / np.tile([self._flight.width, self._flight.height], 2)).clip(0, 1).round(5)
+        view = View(
+            media=self._flight.media,
+            frame=animal.crop_frame,
+            box=box.tolist(),
+            score=round(animal.crop_score, 3),
+            crop_bytes=len(crop),
+        )
+        others = sorted(animal.beside - {animal.track}, key=lambda other: abs(other - animal.track))
+        sighting = Sighting(
+            encounter=self._key,
+            views=[view],
+            label=self._flight.classes[animal.class_index],
+            species=species,
+            beside=[f"{self._key}/{other}" for other in others[:_MOST_BESIDE]],
+            after_s=round(animal.crop_s, 2),
+            latitude=placing and placing.latitude,
+            longitude=placing and placing.longitude,
+        )
+        with self._store.transaction():
+            self._store.put(f"{self._key}/{animal.track}", sighting, crop)
+            self._store.put(
+                f"{self._key}/{animal.track}", Track(track=animal.track, label=species or "animal")
+            )
+
+    def finish(self, duration_s: float) -> None:
+        with self._store.transaction():
+            self._deploy(duration_s)
+            self._store.put(
+                self._key, self._flight.model_copy(update={"legs": self._legs, "anchors": self._anchors})
+            )
+
+    def _deploy(self, duration_s: float | None) -> None:
+        """The flight is a deployment, so that its minutes in the air count as survey effort."""
+        began = self._flight.began
+        start = began if began and began.tzinfo and duration_s is not None else None
+        deployment = Deployment(
+            name=self._camera,
+            place=self._reporting.area,
+            latitude=self._flight.latitude,
+            longitude=self._flight.longitude,
+            # A second each side, as a live flight is timed by the server's clock.
+            start=start and start - timedelta(seconds=1),
+            end=start and start + timedelta(seconds=(duration_s or 0) + 1),
+        )
+        self._store.put(self._camera, Camera(deployments=[deployment]))

@@ -1,0 +1,112 @@
+"""Ground features followed from the last anchor frame, and the choice of the next anchor."""
+
+from collections import deque
+
+import cv2
+import numpy as np
+
+from fieldstation.core.photos import Pixels
+
+FLOW_SIDE = 960
+LEAST_TIES = 8
+_CELLS = (9, 5)  # one tie in each, along the long side and the short
+_SHORTEST_LEG_S = 0.5
+_SHARP_ENOUGH = 0.9  # of the recent upper quartile
+_PATIENCE = 1.6  # a blurred anchor is better than none after this many steps
+
+
+def flow_picture(pixels: Pixels) -> Pixels:
+    """A grey copy, shrunk by a whole factor to about FLOW_SIDE."""
+    factor = max(round(max(pixels.shape[:2]) / FLOW_SIDE), 1)
+    size = pixels.shape[1] // factor, pixels.shape[0] // factor
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
+
+
+def flowed(
+    before: Pixels, after: Pixels, points: np.ndarray, guesses: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """Where (n, 2) full-size pixels went between two flow pictures; NaN for those lost."""
+    moved = np.full(points.shape, np.nan)
+    known = np.isfinite(points[:, 0])
+    if known.any():
+        start, guess = ((xy[known] / scale - 0.5).astype(np.float32) for xy in (points, guesses))
+        stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.01)
+        end, found, _ = cv2.calcOpticalFlowPyrLK(
+            before,
+            after,
+            start,
+            guess,
+            winSize=(13, 13),
+            maxLevel=3,
+            criteria=stop,
+            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        )
+        found = found.ravel().astype(bool) & ((end >= 0) & (end <= np.subtract(after.shape[::-1], 1))).all(
+            axis=1
+        )
+        moved[known] = np.where(found[:, None], (end + 0.5) * scale, np.nan)
+    return moved
+
+
+def new_ties(grey: Pixels, masked: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """(k, 2) full-size pixels: the strongest corner of each cell that is clear of the `masked` boxes."""
+    strength = cv2.cornerMinEigenVal(grey, 7)
+    for left, top, right, bottom in (masked / np.tile(scale, 2) + [-8, -8, 9, 9]).clip(0).astype(int):
+        strength[top:bottom, left:right] = 0
+    margin = 16
+    inner = strength[margin:-margin, margin:-margin]
+    across, down = _CELLS if grey.shape[1] >= grey.shape[0] else _CELLS[::-1]
+    height, width = inner.shape[0] // down, inner.shape[1] // across
+    if not height * width:
+        return np.empty((0, 2))
+    cells = inner[: down * height, : across * width].reshape(down, height, across, width).swapaxes(1, 2)
+    cells = cells.reshape(down * across, -1)
+    cell = np.flatnonzero(cells.max(axis=1) > 2e-5)
+    rows, columns = np.divmod(cells.argmax(axis=1)[cell], width)
+    corners = np.column_stack([cell % across * width + columns, cell // across * height + rows])
+    return (corners + margin + 0.5) * scale
+
+
+def ground_motion(
+    before: np.ndarray, after: np.ndarray, scale: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The 2x3 motion of the ties between two frames, and `after` without the ties that disagree with it."""
+    known = np.flatnonzero(np.isfinite(after[:, 0]))
+    lost = None, np.full_like(after, np.nan)
+    if len(known) < LEAST_TIES:
+        return lost
+    # Relief moves ties apart in step with the motion itself.
+    tolerance = scale[0] + 0.15 * float(np.median(abs(after - before)[known].max(axis=1)))
+    motion, agree = cv2.estimateAffine2D(
+        before[known], after[known], ransacReprojThreshold=tolerance, refineIters=3
+    )
+    if motion is None or agree.sum() < max(LEAST_TIES, 0.5 * len(known)):
+        return lost
+    after = after.copy()
+    after[known[agree.ravel() == 0]] = np.nan
+    return motion, after
+
+
+class AnchorChoice:
+    """Takes the first sharp frame once the picture has moved far enough, or too many ties are lost."""
+
+    def __init__(self, step: float) -> None:
+        self._step = step
+        self._recent: deque[float] = deque(maxlen=12)
+
+    def wants(
+        self, grey: Pixels, start: np.ndarray, now: np.ndarray, short_side: int, elapsed_s: float
+    ) -> bool:
+        """`start` and `now` are the ties in the last anchor and in this frame."""
+        sharpness = float(cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S))[1][0, 0])
+        self._recent.append(sharpness)
+        kept = np.isfinite(now[:, 0])
+        if kept.sum() < LEAST_TIES:
+            return elapsed_s >= 4 * _SHORTEST_LEG_S or (
+                len(start) >= LEAST_TIES and elapsed_s >= _SHORTEST_LEG_S
+            )
+        moved = np.median(np.linalg.norm(now[kept] - start[kept], axis=1)) / short_side / self._step
+        need = max(moved, (1 - kept.mean()) / 0.4)
+        sharp = sharpness >= _SHARP_ENOUGH * np.percentile(self._recent, 75)
+        return bool(need >= _PATIENCE or (need >= 1 and sharp))

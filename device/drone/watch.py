@@ -1,0 +1,158 @@
+"""Watching one flight, frame by frame: the loop that runs on board."""
+
+from collections.abc import Callable, Collection
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+
+from fieldstation.core.flight import NUMBERS, Fix
+from fieldstation.core.legs import Leg
+from fieldstation.core.photos import Pixels
+from fieldstation.core.video import Frame
+from fieldstation.device.drone.eyes import Eyes
+from fieldstation.device.drone.herd import HerdFollower
+from fieldstation.device.drone.report import FlightReport
+from fieldstation.device.drone.settings import WatchSettings
+from fieldstation.device.drone.ties import AnchorChoice, flow_picture, flowed, ground_motion, new_ties
+from fieldstation.models.detect.detections import ANIMAL, PERSON
+from fieldstation.models.track.camera_motion import estimate_camera_motion
+
+# A leg is sent once it is this long, so that a hover still reports and no record outgrows a message.
+_LEG_S = 5.0
+_LEG_ROWS = 10_000
+_FIX_EVERY_S = 0.2
+
+
+@dataclass
+class _OpenLeg:
+    anchor: int
+    anchor_s: float
+    anchor_ties: np.ndarray
+    frames: list[int] = field(default_factory=list)
+    times_s: list[float] = field(default_factory=list)
+    ties: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, frame: Frame, ties: np.ndarray) -> "_OpenLeg":
+        self.frames.append(frame.index)
+        self.times_s.append(frame.time_s)
+        self.ties.append(ties)
+        return self
+
+
+class FlightWatcher:
+    """Give it every frame with `see`, then call `finish`. All that it learns goes to `report`.
+
+    `fix_at` gives the telemetry at a frame's time. Frames in `forced` become anchors whatever they show.
+    """
+
+    def __init__(
+        self,
+        settings: WatchSettings,
+        eyes: Eyes,
+        report: FlightReport,
+        fix_at: Callable[[float], Fix | None],
+        forced: Collection[int] = (),
+    ) -> None:
+        self._settings, self._eyes, self._report, self._fix_at, self._forced = (
+            settings,
+            eyes,
+            report,
+            fix_at,
+            forced,
+        )
+        self._herd = HerdFollower(eyes.threshold)
+        self._choice = AnchorChoice(settings.anchor_step)
+        self._leg = _OpenLeg(-1, 0.0, np.empty((0, 2)))
+        self._grey: Pixels | None = None
+        self._motion = np.eye(2, 3)
+        self._due_s = dict.fromkeys(("detect", "pose", "fix"), -np.inf)
+        self._keypoints: list[list[float]] = []
+        self._fixes: list[tuple[float, ...]] = []
+
+    def see(self, frame: Frame) -> None:
+        grey = flow_picture(frame.pixels)
+        scale = np.divide(frame.pixels.shape[1::-1], grey.shape[::-1])
+        motion = None if self._grey is None else self._follow(frame, self._grey, grey, scale)
+        self._grey = grey
+        if self._is_due("fix", frame, _FIX_EVERY_S) and (fix := self._fix_at(frame.time_s)):
+            self._fixes.append(astuple(fix)[: len(NUMBERS)])
+        due = self._is_due("detect", frame, self._settings.detect_every_s) or frame.index in self._forced
+        if not due and self._eyes.given is None:
+            self._herd.carry(frame, motion)
+            return
+        found, tracks = self._eyes.detect(frame)
+        animals = found.categories == ANIMAL
+        seen, gone = self._herd.correct(
+            frame, found.select(animals), motion, None if tracks is None else tracks[animals]
+        )
+        for animal in gone:
+            self._report.track(animal)
+        if not due:
+            return
+        if self._is_due("pose", frame, self._settings.pose_every_s):
+            self._keypoints += self._eyes.keypoints(frame, seen)
+        self._report.herd(frame, seen, self._fix_at(frame.time_s))
+        masked = np.vstack([found.boxes, self._herd.boxes()])
+        self._turn_leg(frame, grey, scale, masked, found.boxes[found.categories == PERSON])
+
+    def finish(self) -> None:
+        for animal in self._herd.finish():
+            self._report.track(animal)
+        if self._leg.frames:
+            self._send_leg()
+            self._report.finish(self._leg.times_s[-1])
+
+    def _is_due(self, job: str, frame: Frame, every_s: float) -> bool:
+        due = frame.time_s >= self._due_s[job]
+        if due:
+            self._due_s[job] = frame.time_s + 0.98 * every_s  # frame times are not exact multiples
+        return due
+
+    def _follow(self, frame: Frame, before: Pixels, after: Pixels, scale: np.ndarray) -> np.ndarray | None:
+        """Move the ties and the animals on by one frame, in one pass of optical flow. Returns the camera's motion."""
+        ties, boxes = self._leg.ties[-1], self._herd.boxes()
+        points = np.vstack([ties, (boxes[:, :2] + boxes[:, 2:]) / 2])
+        moved = flowed(before, after, points, points @ self._motion[:, :2].T + self._motion[:, 2], scale)
+        self._herd.move((moved - points)[len(ties) :])
+        motion, ties = ground_motion(ties, moved[: len(ties)], scale)
+        self._leg.add(frame, ties)
+        self._motion = np.eye(2, 3) if motion is None else motion
+        if motion is None and len(boxes):
+            motion = estimate_camera_motion(before, after, boxes / np.tile(scale, 2))
+            motion = None if motion is None else motion[:2] * [1, 1, scale[0]]
+        return motion
+
+    def _turn_leg(
+        self, frame: Frame, grey: Pixels, scale: np.ndarray, masked: np.ndarray, people: np.ndarray
+    ) -> None:
+        leg, first = self._leg, not self._leg.frames
+        now = leg.anchor_ties if first else leg.ties[-1]
+        wanted = self._choice.wants(
+            grey, leg.anchor_ties, now, min(frame.pixels.shape[:2]), frame.time_s - leg.anchor_s
+        )
+        if first or wanted or frame.index in self._forced:
+            if not first:
+                self._send_leg()
+            self._report.anchor(frame, masked, people)
+            ties = new_ties(grey, masked, scale)
+            self._leg = _OpenLeg(frame.index, frame.time_s, ties).add(frame, ties)
+        elif frame.time_s - leg.times_s[0] >= _LEG_S or len(self._herd.rows) >= _LEG_ROWS:
+            self._send_leg()
+            self._leg = _OpenLeg(leg.anchor, leg.anchor_s, leg.anchor_ties).add(frame, now)
+
+    def _send_leg(self) -> None:
+        leg = self._leg
+        animals = np.array(self._herd.rows).reshape(-1, 8)
+        self._report.leg(
+            Leg(
+                leg.anchor,
+                leg.anchor_ties,
+                np.array(leg.frames),
+                np.array(leg.times_s),
+                np.array(leg.ties),
+                animals[np.lexsort(animals.T[:2])],  # by track, so that neighbouring rows differ little
+                np.array(self._keypoints) if self._keypoints else np.empty((0, 2)),
+                np.array(self._fixes).reshape(-1, len(NUMBERS)),
+            )
+        )
+        self._herd.rows, self._keypoints, self._fixes = [], [], []

@@ -1,0 +1,145 @@
+"""The station's background job: maps each group of synced flights, and again when more of it arrives.
+
+This module is light. The work runs in a child process (`server.geo.job_worker`), which keeps its features and
+its model on disk, so a job that is stopped takes up where it was.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fieldstation.core.files import short_hash, write_atomically
+from fieldstation.core.flight import distance_m
+from fieldstation.core.legs import Anchor, Flight, PackedLeg
+from fieldstation.server.store import StationStore
+
+MAPS, CONTROL, STATE = "maps", "gcp_list.txt", "job.json"
+# A flight that is incomplete is mapped once nothing more of it has come for this long.
+SETTLE_S = 120.0
+_RELAY_S, _RELAY_M = 3600.0, 2000.0
+_RETRY_S = 3600.0
+
+
+@dataclass(frozen=True)
+class Synced:
+    device: str
+    key: str
+    flight: Flight
+
+
+def flight_groups(store: StationStore) -> dict[str, list[Synced]]:
+    """Flights that began within an hour and 2 km of one another, by the name of their map's folder."""
+    newest: dict[str, Synced] = {}
+    for record in store.records(Flight.kind):
+        try:
+            flight = Flight.model_validate(record.body)
+        except ValidationError:
+            continue
+        newest[f"{record.device}/{flight.media}"] = Synced(record.device, record.key, flight)
+    groups: list[list[Synced]] = []
+    for synced in sorted(newest.values(), key=lambda synced: _began_s(synced.flight)):
+        group = next((group for group in groups[::-1] if _in_relay(group[-1].flight, synced.flight)), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(synced)
+    return {_folder_name(group[0]): group for group in groups}
+
+
+def _began_s(flight: Flight) -> float:
+    return flight.began.replace(tzinfo=flight.began.tzinfo or UTC).timestamp() if flight.began else 0.0
+
+
+def _in_relay(one: Flight, other: Flight) -> bool:
+    if not (one.began and other.began) or _began_s(other) - _began_s(one) > _RELAY_S:
+        return False
+    if one.latitude is None or one.longitude is None or other.latitude is None or other.longitude is None:
+        return False
+    return distance_m((one.latitude, one.longitude), (other.latitude, other.longitude)) <= _RELAY_M
+
+
+def _folder_name(first: Synced) -> str:
+    return (
+        f"{first.flight.began or datetime.min:%Y%m%d-%H%M}-{short_hash(first.device, first.flight.media)[:6]}"
+    )
+
+
+def map_flights(store: StationStore, stop: threading.Event, settle_s: float = SETTLE_S) -> list[Path]:
+    """Map each group of flights that has changed, and return the folders of the maps made. Call it now and then.
+
+    A map's `job.json` holds its state, with the error if it failed. A `gcp_list.txt` put in its folder is used.
+    """
+    made = []
+    for name, group in flight_groups(store).items():
+        folder = store.own_folder(MAPS) / name
+        state = json.loads((folder / STATE).read_bytes()) if (folder / STATE).exists() else {}
+        control = folder / CONTROL
+        inputs = short_hash(*group, control.exists() and control.stat().st_mtime_ns)
+        if state.get("final") == inputs:
+            continue
+        arrived = [_arrived(store, synced) for synced in group]
+        signature = short_hash(inputs, arrived)
+        if state.get("signature") != signature:
+            state = {"signature": signature, "since": time.time(), "status": "waiting"}
+            write_atomically(folder / STATE, json.dumps(state).encode())
+        complete = arrived == [(synced.flight.legs, synced.flight.anchors) for synced in group]
+        wait_s = {"waiting": 0 if complete else settle_s, "crashed": _RETRY_S}.get(state["status"])
+        if (
+            wait_s is None
+            or abs(time.time() - state["since"]) < wait_s
+            or not any(legs for legs, _ in arrived)
+        ):
+            continue
+        if (outcome := _run_worker(store, name, stop)) is None:
+            break
+        state |= outcome | {"since": time.time()}
+        if complete and state["status"] != "crashed":
+            state["final"] = inputs
+        write_atomically(folder / STATE, json.dumps(state).encode())
+        made += [folder] * (state["status"] == "done")
+    return made
+
+
+def _arrived(store: StationStore, synced: Synced) -> tuple[int, int]:
+    """How many legs, and how many whole anchors, are here."""
+    legs, anchors = (
+        store.value(
+            "SELECT count(DISTINCT key) FROM entries AS record JOIN streams ON streams.id = stream "
+            "WHERE kind = ? AND key > ? AND key < ? AND valid AND device = ? AND parts = "
+            "(SELECT count(*) FROM entries WHERE stream = record.stream "
+            "AND seq BETWEEN record.seq + 1 AND record.seq + record.parts)",
+            *(kind, f"{synced.key}/", f"{synced.key}0", synced.device),
+        )
+        for kind in (PackedLeg.kind, Anchor.kind)
+    )
+    return legs, anchors
+
+
+def _run_worker(store: StationStore, name: str, stop: threading.Event) -> dict[str, str] | None:
+    """The job's status and error, or None if it was stopped."""
+    log = store.own_folder(MAPS) / name / "job.log"
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "fieldstation.server.geo.job_worker",
+        str(store.folder.absolute()),
+        name,
+    ]
+    if stop.is_set():
+        return None
+    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as worker:
+        while worker.poll() is None:
+            if stop.wait(0.2):
+                worker.kill()
+                return None
+    if worker.returncode == 0:
+        return {"status": "done", "error": ""}
+    last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
+    return {"status": "refused" if worker.returncode == 2 else "crashed", "error": last_line}

@@ -1,0 +1,43 @@
+"""The child process of the background job: `python -m fieldstation.server.geo.job_worker STATION MAP`."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.control_points import read_control_points
+from fieldstation.server.geo.footage import synced_footage
+from fieldstation.server.geo.job import CONTROL, MAPS, flight_groups
+from fieldstation.server.geo.links import link_sightings
+from fieldstation.server.geo.log_fit import fitted
+from fieldstation.server.geo.mapping import MapSettings, make_map
+from fieldstation.server.store import StationStore, open_station
+
+
+def map_group(store: StationStore, name: str) -> None:
+    group, out = flight_groups(store)[name], store.own_folder(MAPS) / name
+    if len({synced.flight.name for synced in group}) < len(group):  # two drones' cards both hold DJI_0001.MP4
+        group = [
+            replace(
+                synced,
+                flight=synced.flight.model_copy(update={"name": f"{synced.device}/{synced.flight.name}"}),
+            )
+            for synced in group
+        ]
+    footages = [
+        synced_footage(store, synced.device, synced.key, synced.flight, out / "anchors") for synced in group
+    ]
+    control = read_control_points(out / CONTROL) if (out / CONTROL).exists() else None
+    _, animals = make_map([fitted(footage, True, None) for footage in footages], control, out, MapSettings())
+    link_sightings(store, [(synced.device, synced.key) for synced in group], animals)
+
+
+if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(10)  # ingest and the web app come first
+    try:
+        map_group(open_station(Path(sys.argv[1])), sys.argv[2])
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

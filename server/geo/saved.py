@@ -1,0 +1,68 @@
+"""A finished map, opened again: where a pixel of one of its pictures lies on the ground."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fieldstation.calibration.aerial import Camera, Lens
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.server.geo.grid import Grid
+from fieldstation.server.geo.ground import Ground
+from fieldstation.server.geo.landscape import ELEVATION
+from fieldstation.server.geo.rasters import read_terrain
+from fieldstation.server.geo.terrain import Terrain
+from fieldstation.server.geo.views import View
+
+SUMMARY, CAMERAS = "map.json", "cameras.json"
+
+
+@dataclass(frozen=True)
+class SavedMap:
+    """`cameras` and the pictures' `paths` are by the pictures' names."""
+
+    grid: Grid | None
+    terrain: Terrain
+    cameras: dict[str, Camera]
+    paths: dict[str, Path]
+
+    def ground_points(self, image: str, pixels: np.ndarray) -> np.ndarray:
+        """(n, 3) local metres of (n, 2) pixels of a picture; NaN for those near the horizon."""
+        if (camera := self.cameras.get(image)) is None:
+            raise InputError(f"{image} is not one of this map's placed pictures.")
+        return self.terrain.cast(camera.centre, camera.rays(pixels))
+
+
+def write_cameras(path: Path, ground: Ground, cameras: dict[View, Camera]) -> None:
+    images = {
+        view.name: {
+            "path": str(
+                view.path.relative_to(path.parent)
+                if view.path.is_relative_to(path.parent)
+                else view.path.absolute()
+            ),
+            "registered": view in ground.cameras,
+            "lens": asdict(camera.lens),
+            "rotation": camera.rotation.tolist(),
+            "centre": camera.centre.tolist(),
+        }
+        for view, camera in cameras.items()
+    }
+    write_atomically(
+        path, json.dumps({"grid": ground.grid and asdict(ground.grid), "images": images}).encode()
+    )
+
+
+def open_map(folder: Path) -> SavedMap:
+    if not (folder / CAMERAS).is_file():
+        raise InputError(f"{folder}: not a map (no {CAMERAS} in it). `fieldstation map` makes one.")
+    saved = json.loads((folder / CAMERAS).read_bytes())
+    grid = saved["grid"] and Grid(saved["grid"]["epsg"], tuple(saved["grid"]["origin"]))
+    terrain = read_terrain(folder / ELEVATION, grid) if (folder / ELEVATION).exists() else Terrain.flat(0.0)
+    images = saved["images"].items()
+    cameras = {
+        name: Camera(Lens(**i["lens"]), np.array(i["rotation"]), np.array(i["centre"])) for name, i in images
+    }
+    return SavedMap(grid, terrain, cameras, {name: folder / image["path"] for name, image in images})
