@@ -54,7 +54,8 @@ def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Pa
         raise InputError(f"{root}: no such file or folder.")
     found: list[Path] = []
     visited: set[str] = set()
-    for folder, folders, names in os.walk(root, True, lambda error: found.append(Path(error.filename)), True):
+    unlisted: list[OSError] = []
+    for folder, folders, names in os.walk(root, onerror=unlisted.append, followlinks=True):
         real = os.path.realpath(folder)
         if real in visited or OWN_FOLDER_MARK in names:
             folders.clear()
@@ -62,7 +63,7 @@ def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Pa
         visited.add(real)
         folders[:] = sorted(filter(is_users, folders))
         found += [Path(folder, name) for name in names if is_media(name, suffixes)]
-    return sorted(found)
+    return sorted(found + [Path(error.filename) for error in unlisted])
 
 
 def is_users(name: str) -> bool:

@@ -66,6 +66,10 @@ class _Daemon:
 
             orders = Orders(self.store, self.settings)
             Trap(self.store, orders, self.sync, self.vitals, stop, self._heartbeat, once).run()
+        elif self.settings.drone:
+            from fieldstation.device.drone.profile import run_drone
+
+            run_drone(self.settings.drone, self.store, stop, self._heartbeat)
 
     def _heartbeat(self) -> None:
         now = time.monotonic()

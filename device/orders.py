@@ -168,7 +168,7 @@ class Orders:
 
 
 def _try_models(settings: DeviceSettings) -> None:
-    """Load the models and run them once. Loading a new one first checks it against float, in another process."""
+    """Run each model once. Loading a new one first checks it against float, in another process."""
     assert settings.trap
     models, picture = TrapModels(settings.trap), np.full((480, 640, 3), 128, np.uint8)
     models.scanner.detector.detect(picture)

@@ -9,10 +9,14 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.mqtt import ENROLMENT_FILE, BrokerSettings, read_enrolment
 from fieldstation.core.settings import Settings
 from fieldstation.core.wire import check_device_name
+from fieldstation.device.drone.settings import DroneSettings
 from fieldstation.device.sync import LinkSettings
 from fieldstation.device.trap.settings import TrapSettings
 
-PROFILES = ("trap",)
+PROFILES = (
+    "trap",
+    "drone",
+)
 
 
 class PowerSettings(Settings):
@@ -36,6 +40,7 @@ class DeviceSettings(Settings):
     power: PowerSettings = PowerSettings()
     disk: DiskSettings = DiskSettings()
     trap: TrapSettings | None = None
+    drone: DroneSettings | None = None
 
     @model_validator(mode="after")
     def _one_profile(self) -> Self:

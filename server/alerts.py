@@ -25,7 +25,8 @@ def raise_alerts(store: StationStore, settings: AlertSettings) -> None:
     with store.transaction():
         # An alarm that has cleared may be raised again.
         store.sql(
-            "DELETE FROM alerts WHERE sent AND key GLOB 'device/*' AND key NOT IN (SELECT value FROM json_each(?))",
+            "DELETE FROM alerts WHERE sent AND key GLOB 'device/*' "
+            "AND key NOT IN (SELECT value FROM json_each(?))",
             json.dumps(list(standing)),
         )
         for key, body in (*standing.items(), *_about_animals(store, settings)):

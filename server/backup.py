@@ -16,7 +16,7 @@ _TRANSIENT = ("*.lock", "*.pid", "*.sqlite-wal", "*.sqlite-shm")
 
 
 def back_up(station: Path, out: Path) -> None:
-    """Write a tar file, also while the server runs. It holds the broker's keys, so only its owner may read it."""
+    """Write a tar file, also while the server runs. It holds keys, so only its owner may read it."""
     store = open_station(station)
     if out.exists() or out.resolve().is_relative_to(station.resolve()):
         raise InputError(f"{out}: a backup needs a new file, outside the station's folder.")

@@ -112,10 +112,8 @@ def _repeat(job: Job, store: StationStore, stop: threading.Event) -> None:
         try:
             job(store, stop)
         except Exception as error:
-            expected = isinstance(error, InputError | OSError | sqlite3.OperationalError)
-            notice(
-                f"{getattr(job, '__name__', 'A job')} failed, and will be tried again: {error if expected else repr(error)}"
-            )
+            cause = error if isinstance(error, InputError | OSError | sqlite3.Error) else repr(error)
+            notice(f"{getattr(job, '__name__', 'A job')} failed, and will be tried again: {cause}")
             stop.wait(JOB_RETRY_S)
         else:  # resting as long as it worked leaves half a core to ingest
             stop.wait(min(max(JOB_PAUSE_S, time.monotonic() - started), JOB_RETRY_S))

@@ -13,7 +13,7 @@ MISSED_HELLOS = 3
 
 @dataclass(frozen=True)
 class DeviceState:
-    """`skew_s` is how far its clock is ahead of the server's. `refused` gives the cause for each failed order."""
+    """`skew_s` is how far its clock is ahead of the server's. `refused` says why orders failed."""
 
     name: str
     last_seen: float | None

@@ -46,7 +46,8 @@ def _merges(store: StationStore) -> dict[tuple[str, str], str]:
     votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for device, name, individual in store.sql(
         "SELECT device, json_extract(body, '$.individual') AS name, individual FROM sightings "
-        "JOIN entries ON id = entry WHERE live AND individual IS NOT NULL AND name GLOB 'local-*' ORDER BY entry"
+        "JOIN entries ON id = entry WHERE live AND individual IS NOT NULL AND name GLOB 'local-*' "
+        "ORDER BY entry"
     ):
         votes[device, name][individual] += 1
     return merges | {name: counts.most_common(1)[0][0] for name, counts in votes.items()}

@@ -16,7 +16,7 @@ from fieldstation.server.placing import camera_deployments
 from fieldstation.server.stable_ids import carry_ids
 from fieldstation.server.store import StationStore
 
-NO_CROP = Match("unsure", None, 0.0, reason="no picture of it is here")
+UNSORTED = Match("unsure", None, 0.0, reason="no picture of enough of it is here")
 
 
 def identify_sightings(store: StationStore, sightings: Sequence[Live], species: Mapping[str, str]) -> None:
@@ -51,7 +51,7 @@ def identify_sightings(store: StationStore, sightings: Sequence[Live], species: 
         store.db.conn.executemany("INSERT OR REPLACE INTO comparisons VALUES (?, ?)", fresh)
         ids = _write_individuals(store, sightings, species, matches, false_new)
         for one in sightings:
-            match = matches.get(one.key, NO_CROP)
+            match = matches.get(one.key, UNSORTED)
             event = pairs.get(one.key, one).record.encounter
             _write_sighting(store, one.key, (species.get(one.key), event, one.key in reviewed), match, ids)
         for decision in details:
@@ -107,7 +107,7 @@ def _write_individuals(
     false_new: Mapping[str, float],
 ) -> dict[str, str]:
     """Returns the lasting id of each of the matcher's individuals. No id is ever given to another animal."""
-    groups = {one.key: found for one in sightings if (found := matches.get(one.key, NO_CROP).individual)}
+    groups = {one.key: found for one in sightings if (found := matches.get(one.key, UNSORTED).individual)}
     # A sighting that a re-run replaced hands its id on to the one in the same photo.
     replaced = store.sql(
         "SELECT media, individual FROM sightings WHERE NOT live AND NOT partial AND individual > ''"
@@ -126,8 +126,8 @@ def _write_individuals(
     store.sql("UPDATE individuals SET sightings = 0, name = NULL, details = NULL")
     for key, group in groups.items():
         store.sql(
-            "UPDATE individuals SET sightings = sightings + 1, species = ?, false_new = ?, merged_into = NULL "
-            "WHERE id = ?",
+            "UPDATE individuals SET sightings = sightings + 1, species = ?, false_new = ?, "
+            "merged_into = NULL WHERE id = ?",
             *(species[key], false_new.get(group, 0.0), ids[group]),
         )
     for old, new in merged.items():

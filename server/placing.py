@@ -67,9 +67,9 @@ def place_media(store: StationStore) -> None:
                     *(at.deployment, at.place, at.time, at.utc_offset_s, at.time_fault, row["key"]),
                 )
                 store.sql(
-                    "UPDATE sightings SET live = (encounter = ? AND device = ?), place = ?, utc_offset_s = ?, "
-                    "time = ? + (SELECT coalesce(json_extract(body, '$.after_s'), 0) FROM entries "
-                    "WHERE id = entry) WHERE media = ?",
+                    "UPDATE sightings SET live = (encounter = ? AND device = ?), place = ?, "
+                    "utc_offset_s = ?, time = ? + (SELECT coalesce(json_extract(body, '$.after_s'), 0) "
+                    "FROM entries WHERE id = entry) WHERE media = ?",
                     *(row["encounter"], row["device"], at.place, at.utc_offset_s, at.time, row["key"]),
                 )
 

@@ -26,7 +26,7 @@ class AlertSettings(Settings):
 
 
 class ServerSettings(Settings):
-    """With no `[broker]`, the server uses the one that `fieldstation enrol` set up, or else an embedded one."""
+    """With no `[broker]`, it uses the one that `fieldstation enrol` set up, or else an embedded one."""
 
     station: Path
     broker: BrokerSettings | None = None

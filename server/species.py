@@ -53,7 +53,8 @@ def _groups(store: StationStore, sightings: Sequence[Live]) -> dict[str, str]:
         np.array([not one.record.partial for one in described]),
     )
     # Largest first, so that a new station's commonest species is group 1.
-    groups = {described[index].key: int(numbers[index]) for index in np.argsort(numbers, kind="stable")}
+    order = np.argsort(numbers, kind="stable")
+    groups = {described[index].key: int(numbers[index]) for index in order if numbers[index] >= 0}
     before = {one.key: one.species for one in described if (one.species or "").startswith(GROUP_PREFIX)}
     used = set(before.values())
     free = (name for n in range(1, 2 * len(described) + 2) if (name := f"{GROUP_PREFIX}{n}") not in used)

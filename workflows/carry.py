@@ -20,9 +20,9 @@ def carry(device: DeviceStore, station: StationStore, name: str, compare_all: bo
     """
     before = station.value("SELECT max(id) FROM entries") or 0
     missing = missing_entries(station, name, device.epoch, device.last_seq)
-    if missing or compare_all:
-        if not _copy(device, station, name, device.epoch, 0 if compare_all else missing[0][0] - 1):
-            _copy(device, station, name, f"{device.epoch}-{device.last_seq}", 0)
+    after = 0 if compare_all else missing[0][0] - 1 if missing else device.last_seq
+    if not _copy(device, station, name, device.epoch, after):
+        _copy(device, station, name, f"{device.epoch}-{device.last_seq}", 0)
     return (station.value("SELECT max(id) FROM entries") or 0) - before
 
 

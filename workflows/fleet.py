@@ -63,7 +63,7 @@ def _utc(instant: float | None) -> str | None:
 
 
 def send(station: Path | str, what: Path | str, device: str | None = None, with_float: bool = False) -> int:
-    """Queue a bundle (a folder) or settings (a TOML file) for one trap or all, and return the size in bytes."""
+    """Queue a bundle (a folder) or settings (a TOML file) for one trap or all; returns the size in bytes."""
     store, what = open_station(Path(station)), Path(what)
     if device and not store.value("SELECT 1 FROM devices WHERE name = ?", device):
         raise InputError(f"{station}: there is no device named '{device}'.")

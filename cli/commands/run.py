@@ -86,9 +86,8 @@ def _shift(args: argparse.Namespace) -> Result:
 
 def _describe(result: Result) -> str:
     lines = [
-        "{media} files ({failed} failed): {sightings} sightings of {individuals} individuals, {unsure} unsure.".format(
-            **result
-        )
+        "{media} files, {failed} failed. {sightings} sightings: {individuals} individuals, "
+        "{unsure} unsure.".format(**result)
     ]
     for one in result["estimates"]:
         if one["estimate"] is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -121,8 +122,6 @@ def crop_jpeg(glimpse: Glimpse) -> bytes:
     crop = crop_of(look.pixels, glimpse.box)
     if max(crop.shape[:2]) < CROP_SIDE and look.pixels.shape[1] < look.width and not is_video(look.shot.path):
         long_side = math.ceil(max(look.pixels.shape[:2]) * CROP_SIDE / max(crop.shape[:2]))
-        try:
-            crop = crop_of(read_photo(look.shot.path, long_side), glimpse.box)
-        except InputError:
-            pass  # the card was pulled meanwhile; the smaller crop will do
+        with suppress(InputError):  # if the card was pulled meanwhile, the smaller crop will do
+            crop = _cut(read_photo(look.shot.path, long_side), glimpse.box)
     return encode_jpeg(crop, quality=88, long_side=CROP_SIDE)

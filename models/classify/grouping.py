@@ -30,7 +30,7 @@ def group_by_look(
 ) -> Positions:
     """A group number for each of the unit `embeddings` (n, d); the largest group is 0.
 
-    Those that are not `whole`, such as half-hidden animals, found no group where they can join one.
+    Those that are not `whole`, such as half-hidden animals, found no group: they join one, or get -1.
     """
     count = len(embeddings)
     kinds, codes = np.unique(labels if labels is not None else [""] * count, return_inverse=True)
@@ -47,11 +47,8 @@ def group_by_look(
     strays = np.concatenate([np.empty(0, np.intp), *(group for group in groups if len(group) <= STRAY_SIZE)])
     large, strays = _joined(vectors, [g for g in groups if len(g) > STRAY_SIZE], strays, STRAY_LIKENESS)
     groups = large + [rest for g in groups if len(g) <= STRAY_SIZE and len(rest := g[np.isin(g, strays)])]
-    groups, left = _joined(vectors, groups, np.flatnonzero(~whole), SAME_SPECIES)
-    if len(left):
-        numbers = group_by_look(embeddings[left], kinds[codes[left]].tolist())
-        groups += [left[numbers == number] for number in range(numbers.max() + 1)]
-    numbers = np.zeros(count, np.intp)
+    groups, _ = _joined(vectors, groups, np.flatnonzero(~whole), SAME_SPECIES)
+    numbers = np.full(count, -1, np.intp)
     for number, group in enumerate(sorted(groups, key=lambda group: (-len(group), group.min()))):
         numbers[group] = number
     return numbers

@@ -28,6 +28,14 @@ MAX_INDIVIDUALS, PHOTOS_FOR_EACH, MAX_UNSURE, MAX_FILES_LISTED = 300, 4, 24, 500
 COORDINATE_DECIMALS = 1  # about 11 km: reports get passed on, and poachers read them too
 
 _SIGHTINGS = "SELECT s.*, path FROM sightings AS s JOIN media ON media.key = s.media WHERE live"
+_BAD_TIMES = "media WHERE time_fault IS NOT NULL AND failure IS NULL"
+_CAUTIONS = {
+    "photos": "No deployment dates were given for {}. Each such folder is a station, and its effort runs "
+    "from its first photo to its last, which is less than the camera's true working time.",
+    "no files": "No files came from {}. This is missing effort, not an absence of animals.",
+    "time": "Files with a missing or impossible time: {}. Their animals are listed, but are in no estimate.",
+    "zone": "Files with no known time zone: {}. Their times are the camera's own reading.",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ def write_report(store: StationStore) -> Summary:
     estimates = {species: estimate_survey(survey) for species, survey in surveys.items()}
     summary = summarise(store, list(estimates.values()), store.folder / REPORT)
     efforts = effort.efforts(store)
+    unsorted = store.sql(f"{_SIGHTINGS} AND species IS NULL ORDER BY score DESC").fetchall()
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -54,10 +63,11 @@ def write_report(store: StationStore) -> Summary:
         stations=_stations(store, efforts),
         cautions=_cautions(store, efforts),
         failed=_files(store, f"SELECT path, failure {STANDING_FAILURES}"),
-        bad_times=_files(store, "SELECT path, time_fault || coalesce(': ' || taken, '') FROM media "
-                         "WHERE time_fault IS NOT NULL AND failure IS NULL"),
+        bad_times=_files(store, f"SELECT path, time_fault || coalesce(': ' || taken, '') FROM {_BAD_TIMES}"),
+        unsorted=[_photo(store, row) for row in unsorted[:MAX_UNSURE]],
+        unsorted_count=len(unsorted),
         people=_files(store, "SELECT path, place FROM media WHERE people"),
-    )  # fmt: skip
+    )
     write_sightings(store, store.folder / SIGHTINGS)
     write_atomically(summary.report, page.encode())
     return summary
@@ -122,17 +132,9 @@ def _photo(store: StationStore, row: Row) -> _Photo:
 
 
 def _stations(store: StationStore, efforts: list[effort.Effort]) -> list[dict[str, Any]]:
-    files = dict(
-        map(tuple, store.sql("SELECT deployment, count(*) FROM media WHERE failure IS NULL GROUP BY 1"))
-    )
-    sightings = dict(
-        map(
-            tuple,
-            store.sql(
-                "SELECT deployment, count(*) FROM sightings JOIN media ON media.key = media WHERE live GROUP BY 1"
-            ),
-        )
-    )
+    files = dict(store.sql("SELECT deployment, count(*) FROM media WHERE failure IS NULL GROUP BY 1"))
+    seen = "sightings JOIN media ON media.key = media WHERE live"
+    sightings = dict(store.sql(f"SELECT deployment, count(*) FROM {seen} GROUP BY 1"))
     return [
         {
             "name": one.deployment.name,
@@ -164,18 +166,13 @@ def _cautions(store: StationStore, efforts: list[effort.Effort]) -> list[str]:
     def count(where: str) -> int:
         return store.value(f"SELECT count(*) FROM {where}")
 
-    cautions = [
-        (named(effort.PHOTOS), "No deployment dates were given for {}. Each such folder is a station, and its "
-         "effort runs from its first photo to its last, which is less than the camera's true working time."),
-        (named(effort.NO_FILES), "No files came from {}. This is missing effort, not an absence of animals."),
-        (count("media WHERE time_fault IS NOT NULL AND failure IS NULL"), "Files with a missing or impossible "
-         "time: {}. Their animals are listed, but are in no estimate or chart."),
-        (count("media WHERE time IS NOT NULL AND utc_offset_s IS NULL"), "Files with no known time zone: {}. "
-         "Their times are the camera's own reading."),
-        (count("sightings WHERE live AND species IS NULL"), "Sightings with no picture here, because a person "
-         "was in the frame or the crop is still on its way: {}. They belong to no species or individual."),
-    ]  # fmt: skip
-    return [text.format(what) for what, text in cautions if what]
+    found = {
+        "photos": named(effort.PHOTOS),
+        "no files": named(effort.NO_FILES),
+        "time": count(_BAD_TIMES),
+        "zone": count("media WHERE time IS NOT NULL AND utc_offset_s IS NULL"),
+    }
+    return [_CAUTIONS[topic].format(what) for topic, what in found.items() if what]
 
 
 def _files(store: StationStore, query: str) -> dict[str, Any]:

@@ -9,14 +9,15 @@ from fieldstation.server.store import StationStore
 
 # A failure no longer stands once the same file has been read.
 STANDING_FAILURES = (
-    "FROM media AS failed WHERE failure IS NOT NULL AND NOT EXISTS (SELECT 1 FROM media WHERE failure IS NULL "
+    "FROM media AS failed WHERE failure IS NOT NULL "
+    "AND NOT EXISTS (SELECT 1 FROM media WHERE failure IS NULL "
     "AND (device, camera, path) = (failed.device, failed.camera, failed.path) AND entry > failed.entry)"
 )
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`media` includes the `failed`, and `sightings` the `unsure`. A sighting is one animal in one encounter."""
+    """`media` includes the `failed`, and `sightings` the `unsure`. A sighting is an animal's encounter."""
 
     media: int
     failed: int
