@@ -99,16 +99,19 @@ class Traps:
 
 @dataclass(frozen=True)
 class Mask:
-    """The centres `xy` (cells, 2) of the square cells of habitat in which an animal's range may be centred."""
+    """A regular grid of cells at `xy` (cells, 2), in which an animal's range may be centred.
+
+    `cell_ha` is the area of one; None means that it is to be measured from the grid.
+    """
 
     xy: np.ndarray
-    spacing_m: float
+    cell_ha: float | None = None
     covariates: Covariates = field(default_factory=dict)
     degrees: bool = False
 
-    @property
-    def cell_ha(self) -> float:
-        return self.spacing_m**2 / 10_000
+    def of_cells(self, chosen: np.ndarray) -> "Mask":
+        covariates = {name: values[chosen] for name, values in self.covariates.items()}
+        return replace(self, xy=self.xy[chosen], covariates=covariates)
 
 
 @dataclass(frozen=True)

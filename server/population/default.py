@@ -1,11 +1,31 @@
-"""The default estimate of a station's survey."""
+"""The default estimate of a station's survey: the default closed model, allowing for wrong matches."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
-from fieldstation.server.population.histories import capture_histories, survey_occasions, trap_days
-from fieldstation.server.population.results import ModelRow, NotEstimable, Parameter, above
+import numpy as np
+
+from fieldstation.core.captures import Histories
+from fieldstation.server.population import averaging, matches
+from fieldstation.server.population.closed import counts, fit_huggins, relative_effort
+from fieldstation.server.population.histories import (
+    Calendar,
+    Sampling,
+    as_session,
+    busiest_stretch,
+    sample,
+    survey_occasions,
+    while_working,
+)
+from fieldstation.server.population.resight import UNMARKED_ALIKE, unmarked_tallies, with_unmarked
+from fieldstation.server.population.results import Fit, ModelRow, NotEstimable, Parameter, from_interval
 from fieldstation.server.population.survey import Survey
+
+# No population stays closed for ever. Of a longer survey, closed models use the busiest stretch this long.
+CLOSED_DAYS = 180
+# An interval whose ends differ by more than this factor is no estimate.
+WIDEST_RATIO = 10
+_CATALOGUES = 64
 
 
 @dataclass(frozen=True)
@@ -50,36 +70,164 @@ class SurveyEstimate:
     review: tuple[ReviewItem, ...] = ()
 
 
-def estimate_survey(survey: Survey) -> SurveyEstimate:
-    """Estimate the population. Data that cannot support a number give a `reason`, never an exception."""
+def closed_sampling(survey: Survey, calendar: Calendar | None = None) -> Sampling:
+    """The days that the calendar names; if it leaves an end open, at most the busiest CLOSED_DAYS."""
+    occasions = survey_occasions(survey, calendar)
+    chosen = calendar is not None and calendar.first_day and calendar.last_day
+    return sample(survey, occasions if chosen else busiest_stretch(survey, occasions, CLOSED_DAYS))
+
+
+def estimate_survey(survey: Survey, calendar: Calendar | None = None) -> SurveyEstimate:
+    """Estimate the population. Data that cannot support a number give a `reason`, not an exception."""
     try:
-        occasions = survey_occasions(survey)
+        sampling = closed_sampling(survey, calendar)
     except NotEstimable as error:
         return SurveyEstimate(survey.species, reason=str(error))
-    histories = capture_histories(survey, occasions).sampled()
-    recaptures = int(histories.caught.sum()) - histories.animals
-    if recaptures < 5:
-        return SurveyEstimate(
-            survey.species, reason=f"Only {recaptures} recaptures: too few for an estimate."
-        )
-    once, twice = histories.frequencies[1:3]
-    missed = (1 - 1 / histories.occasions) * once * (once - 1) / (2 * twice + 2)
-    n = above(histories.animals, missed, missed + missed**2 * (4 / max(once, 1) + 1 / (twice + 1)))
-    return SurveyEstimate(
+    facts, occasions = counts(as_session(sampling).histories().sampled()), sampling.occasions
+    days = occasions.length / timedelta(days=1)
+    described = SurveyEstimate(
         survey.species,
-        n.estimate,
-        n.low,
-        n.high,
-        n.se,
-        model="Chao",
-        naive=n,
-        models=(ModelRow("Chao", n.estimate, n.low, n.high),),
-        assumptions=("No animal was born, died, arrived or left during the survey.",),
-        individuals=histories.animals,
-        recaptures=recaptures,
-        occasions=histories.occasions,
-        trap_days=sum(map(trap_days, survey.places)),
+        notes=left_out(sampling),
+        individuals=facts["animals"],
+        recaptures=facts["recaptures"],
+        occasions=facts["occasions"],
+        occasion_days=days,
+        trap_days=float(sampling.usage.sum() * days),
         start=occasions.start,
         end=occasions.end,
-        review=tuple(ReviewItem(s.key, 0.0) for s in survey.sightings if not s.individual and not s.partial),
     )
+    try:
+        fit = fit_sampling(sampling)
+    except NotEstimable as error:
+        unsure = tuple(ReviewItem(s.key, 0.0) for s in sampling.sightings if s.individual is None)
+        return replace(described, reason=str(error), review=unsure)
+    total = fit.parameters["N"]
+    return replace(
+        described,
+        estimate=total.estimate,
+        low=total.low,
+        high=total.high,
+        se=total.se,
+        model=fit.model,
+        naive=fit.facts["naive"]["N"],
+        models=fit.models,
+        assumptions=fit.assumptions,
+        notes=described.notes + fit.warnings,
+        review=fit.facts["review"],
+    )
+
+
+def left_out(sampling: Sampling) -> tuple[str, ...]:
+    """What of the survey is not in the histories, and why."""
+    survey, occasions = sampling.survey, sampling.occasions
+    working = while_working(survey)
+    notes = []
+    if off := len(survey.sightings) - len(working):
+        notes.append(
+            f"{off} sightings are left out because their camera is not on record as working at the time. "
+            "Check its clock and the deployments file."
+        )
+    if outside := sum(not occasions.holds(sighting.time) for sighting in working):
+        notes.append(
+            f"Only {occasions.start:%F} to {occasions.end - timedelta(seconds=1):%F} is used, which leaves out "
+            f"{outside} sightings. Over more than {CLOSED_DAYS} days a population is not taken to be closed."
+        )
+    if sampling.flank:
+        notes.append(
+            f"Only {sampling.flank} flanks are used, so that no animal is counted once for each side."
+        )
+    return tuple(notes)
+
+
+def fit_sampling(sampling: Sampling) -> Fit:
+    """The default fit, with `naive` and `review` among its facts. Raises NotEstimable."""
+    matches.check_identities(sampling)
+    histories = as_session(sampling).histories()
+    naive = fit = averaging.fit_default(histories)
+    review: tuple[ReviewItem, ...] = ()
+    if doubt := matches.plausible(sampling, _CATALOGUES):
+        frequencies, catches = _tallies(sampling, doubt.catalogues.animal)
+        effort = relative_effort(histories.sampled())
+        review = _ranked(doubt, frequencies, catches, effort, len(sampling.sightings))
+        if naive.model == averaging.NAME:
+            ends = averaging.fit_candidates(frequencies, catches, effort).average()
+            total = from_interval(*np.exp(matches.pool(np.log(ends))))
+        else:
+            total = matches.allow_for_wrong_matches(
+                sampling, lambda each: _response(each.histories())
+            ).parameters["N"]
+        fit = replace(
+            naive,
+            model=f"{naive.model}, allowing for wrong matches",
+            parameters={"N": total},
+            coefficients={},
+            assumptions=matches.with_wrong_matches(naive.assumptions),
+        )
+    fit = replace(fit, facts={**fit.facts, "naive": {"N": naive.parameters["N"]}, "review": review})
+    return _usable(_with_unmarked(sampling, fit))
+
+
+def _response(histories: Histories) -> Fit:
+    return fit_huggins(histories, {"p": "behaviour"})
+
+
+def _with_unmarked(sampling: Sampling, fit: Fit) -> Fit:
+    marked, unmarked = unmarked_tallies(sampling)
+    if not unmarked.any():
+        return fit
+    seen = np.bincount(as_session(sampling).detections[:, 0])
+    total, naive = (
+        with_unmarked(each["N"], seen, marked, unmarked) for each in (fit.parameters, fit.facts["naive"])
+    )
+    return replace(
+        fit,
+        model=f"Mark-resight, on the {fit.model}",
+        parameters={"N": total, "N[marked]": fit.parameters["N"]},
+        assumptions=(*fit.assumptions, UNMARKED_ALIKE),
+        facts={**fit.facts, "naive": {"N": naive}},
+    )
+
+
+def _usable(fit: Fit) -> Fit:
+    total = fit.parameters["N"]
+    if not total.low or not total.high or total.high > WIDEST_RATIO * total.low:
+        raise NotEstimable(
+            f"There are too few sure recaptures: the upper limit would be over {WIDEST_RATIO} times the lower."
+        )
+    return fit
+
+
+def _tallies(sampling: Sampling, animal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each catalogue, the animals caught 1, 2, ... times, and those caught on each sampled occasion."""
+    sampled = sampling.usage.any(axis=0)
+    occasions, occasion = int(sampled.sum()), np.cumsum(sampled)[sampling.occasion] - 1
+    frequencies, catches = np.zeros((2, len(animal), occasions))
+    for row, identities in enumerate(animal):
+        who, when = np.divmod(np.unique(identities * occasions + occasion), occasions)
+        frequencies[row] = np.bincount(np.bincount(who), minlength=occasions + 1)[1:]
+        catches[row] = np.bincount(when, minlength=occasions)
+    return frequencies, catches
+
+
+def _ranked(
+    doubt: matches.Doubt, frequencies: np.ndarray, catches: np.ndarray, effort: np.ndarray, sightings: int
+) -> tuple[ReviewItem, ...]:
+    """How far the estimate is expected to move when each doubtful match is settled, largest first."""
+    # The estimate's slope in the number of animals caught k times is what one such animal stands for.
+    times = np.arange(min(np.flatnonzero(frequencies.any(axis=0))[-1] + 1, 8) + 1)
+    one_more = np.eye(len(times), frequencies.shape[1], -1)
+    usual = catches.mean(axis=0)
+    fits = averaging.fit_candidates(
+        frequencies.mean(axis=0) + one_more, usual * (1 + times[:, None] / usual.sum()), effort
+    )
+    totals = fits.seen + np.exp(fits.log_missed @ fits.weights[0])
+
+    def worth(seen: np.ndarray) -> np.ndarray:
+        return np.interp(1 + (seen - 1) * usual.sum() / sightings, times, totals - totals[0])
+
+    drawn = doubt.catalogues
+    changes = worth(drawn.joined + drawn.moved) - worth(drawn.joined) - worth(drawn.moved)
+    expected = (drawn.chances * changes).sum(axis=2, keepdims=True)
+    if_new = (1 - drawn.chances.sum(axis=2)) * abs(expected[..., 0])
+    shifts = ((drawn.chances * abs(changes - expected)).sum(axis=2) + if_new).mean(axis=0)
+    return tuple(ReviewItem(doubt.keys[k], float(shifts[k])) for k in np.argsort(-shifts, kind="stable"))

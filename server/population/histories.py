@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
 
@@ -16,6 +16,24 @@ from fieldstation.server.population.survey import Flank, Place, Sighting, Survey
 MAX_OCCASIONS = 20_000
 # A camera whose only record of an occasion is one instant still worked for a while around it.
 LEAST_EFFORT_H = 1.0
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """How to cut a survey into occasions. `start_hour=12` keeps each night in one of them."""
+
+    occasion_days: float = 1.0
+    start_hour: int = 0
+    first_day: date | None = None
+    last_day: date | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 / 1440 <= self.occasion_days <= 3660:
+            raise InputError(
+                f"An occasion must last from a minute to 3660 days, not {self.occasion_days} days."
+            )
+        if not 0 <= self.start_hour < 24:
+            raise InputError(f"Occasions must start at an hour from 0 to 23, not {self.start_hour}.")
 
 
 @dataclass(frozen=True)
@@ -67,25 +85,48 @@ def while_working(survey: Survey) -> list[Sighting]:
     )
 
 
-def survey_occasions(survey: Survey, days: float = 1, start_hour: int = 0) -> Occasions:
-    """Occasions that cover all the effort. `start_hour=12` keeps each night in one occasion."""
-    if not 1 / 1440 <= days <= 3660:
-        raise InputError(f"An occasion must last from a minute to 3660 days, not {days} days.")
-    if not 0 <= start_hour < 24:
-        raise InputError(f"Occasions must start at an hour from 0 to 23, not {start_hour}.")
+def survey_occasions(survey: Survey, calendar: Calendar | None = None) -> Occasions:
+    """Occasions that cover all the effort, or the part of it that the calendar names."""
+    calendar = calendar or Calendar()
     edges = [t.replace(tzinfo=None) for place in survey.places for spell in place.worked for t in spell]
     if not edges:
         raise NotEstimable("No camera is on record as working, so there is no effort.")
-    shift, length = timedelta(hours=start_hour), timedelta(days=days)
-    start = datetime.combine((min(edges) - shift).date(), time()) + shift
-    occasions = Occasions(start, length, math.ceil((max(edges) - start) / length))
-    count = max([occasions.count, 1, *(occasions.index(s.time) + 1 for s in while_working(survey))])
-    if count > MAX_OCCASIONS:
+    shift, length = timedelta(hours=calendar.start_hour), timedelta(days=calendar.occasion_days)
+    start = datetime.combine(calendar.first_day or (min(edges) - shift).date(), time()) + shift
+    end = (
+        datetime.combine(calendar.last_day, time()) + shift + timedelta(days=1)
+        if calendar.last_day
+        else max(edges)
+    )
+    occasions = Occasions(start, length, math.ceil((end - start) / length))
+    if not calendar.last_day:  # the very last instant of work may hold a sighting
+        count = max([occasions.count, 1, *(occasions.index(s.time) + 1 for s in while_working(survey))])
+        occasions = replace(occasions, count=count)
+    if occasions.count < 1 or start > max(edges) or end < min(edges):
+        raise InputError(
+            f"The cameras worked from {min(edges):%F} to {max(edges):%F}: on none of the days asked for."
+        )
+    if occasions.count > MAX_OCCASIONS:
         raise NotEstimable(
-            f"The effort runs from {min(edges):%F} to {max(edges):%F}: more than {MAX_OCCASIONS} occasions. "
+            f"The effort runs from {start:%F} to {end:%F}: more than {MAX_OCCASIONS} occasions. "
             "Check the cameras' clocks, or use longer occasions."
         )
-    return replace(occasions, count=count)
+    return occasions
+
+
+def busiest_stretch(survey: Survey, occasions: Occasions, days: float) -> Occasions:
+    """The stretch of at most `days` that holds most identified sightings; of equals, the latest."""
+    count = max(int(timedelta(days=days) / occasions.length), 2)
+    if occasions.count <= count:
+        return occasions
+    seen = [
+        occasions.index(s.time) for s in while_working(survey) if s.individual and occasions.holds(s.time)
+    ]
+    totals = np.convolve(
+        np.bincount(np.array(seen, int), minlength=occasions.count), np.ones(count, int), "valid"
+    )
+    first = len(totals) - 1 - int(totals[::-1].argmax())
+    return Occasions(occasions.start + first * occasions.length, occasions.length, count)
 
 
 def effort_hours(survey: Survey, occasions: Occasions) -> np.ndarray:
@@ -131,41 +172,57 @@ def one_flank(sightings: Sequence[Sighting]) -> tuple[list[Sighting], Flank | No
     ], kept
 
 
-def recognisable(survey: Survey, occasions: Occasions) -> tuple[list[Sighting], Flank | None]:
-    """The sightings that can enter capture histories, sure or not, and the flank if only one is used."""
-    return one_flank(
-        [s for s in while_working(survey) if s.marked and not s.partial and occasions.holds(s.time)]
-    )
+@dataclass(frozen=True)
+class Sampling:
+    """What of a survey enters its capture histories.
+
+    Attributes:
+        sightings: The recognisable ones, sure or not, in time order; `occasion` gives each one's occasion.
+        usage: The share of each occasion that each place worked (places, occasions).
+        flank: The one flank that is used, if both cannot be.
+    """
+
+    survey: Survey
+    occasions: Occasions
+    sightings: tuple[Sighting, ...]
+    occasion: np.ndarray
+    usage: np.ndarray
+    flank: Flank | None
 
 
-def occasions_of(sightings: Sequence[Sighting], occasions: Occasions) -> np.ndarray:
-    """Each sighting's occasion: that in which its encounter began, so that midnight makes no recapture."""
+def sample(survey: Survey, occasions: Occasions | None = None) -> Sampling:
+    """Lay a survey out on occasions; by default on all its days."""
+    occasions = occasions or survey_occasions(survey)
+    usable = [s for s in while_working(survey) if s.marked and not s.partial and occasions.holds(s.time)]
+    sightings, flank = one_flank(usable)
+    # An encounter belongs to the occasion in which it began, so that midnight makes no recapture.
     began: dict[tuple[str, str], int] = {}
-    return np.array(
+    occasion = np.array(
         [began.setdefault((s.place, s.encounter), occasions.index(s.time)) for s in sightings], int
     )
+    usage = effort_hours(survey, occasions) / (occasions.length / timedelta(hours=1))
+    return Sampling(survey, occasions, tuple(sightings), occasion, usage, flank)
 
 
-def capture_session(survey: Survey, occasions: Occasions | None = None) -> Session:
-    """The identified sightings with their places, an encounter counting once. Unknown coordinates are NaN."""
-    occasions = occasions or survey_occasions(survey)
-    sightings = [s for s in recognisable(survey, occasions)[0] if s.individual is not None]
-    animals = {name: row for row, name in enumerate(dict.fromkeys(str(s.individual) for s in sightings))}
+def as_session(sampling: Sampling, identities: Sequence[str | None] | None = None) -> Session:
+    """The captures with their places, an encounter counting once. Unknown coordinates are NaN.
+
+    `identities` replaces the catalogue's name for each sighting.
+    """
+    survey, identities = sampling.survey, identities or [s.individual for s in sampling.sightings]
+    animals = {name: row for row, name in enumerate(dict.fromkeys(n for n in identities if n is not None))}
     places = {place.name: row for row, place in enumerate(survey.places)}
     rows = {
-        (s.individual, s.place, s.encounter): (animals[str(s.individual)], occasion, places[s.place])
-        for s, occasion in zip(sightings, occasions_of(sightings, occasions), strict=True)
+        (name, sighting.place, sighting.encounter): (animals[name], occasion, places[sighting.place])
+        for sighting, name, occasion in zip(sampling.sightings, identities, sampling.occasion, strict=True)
+        if name is not None
     }
-    traps = Traps(
-        tuple(places),
-        np.array([(place.longitude, place.latitude) for place in survey.places], float),
-        effort_hours(survey, occasions) / (occasions.length / timedelta(hours=1)),
-        degrees=True,
-    )
+    xy = np.array([(place.longitude, place.latitude) for place in survey.places], float)
+    traps = Traps(tuple(places), xy, sampling.usage, degrees=True)
     detections = np.array(list(rows.values()), int).reshape(-1, 3)
-    return Session(survey.species, traps, occasions.count, tuple(animals), detections)
+    return Session(survey.species, traps, sampling.occasions.count, tuple(animals), detections)
 
 
 def capture_histories(survey: Survey, occasions: Occasions | None = None) -> Histories:
     """The histories of the identified animals. Effort is in camera-occasions."""
-    return capture_session(survey, occasions).histories()
+    return as_session(sample(survey, occasions)).histories()

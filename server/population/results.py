@@ -41,12 +41,12 @@ class ModelRow:
 
 
 @dataclass(frozen=True)
-class ChiSquare:
-    """A test of an assumption: a small `p_value` speaks against it."""
+class Check:
+    """A test of an assumption: a small `p_value` speaks against it. Chi-square if it has `df`, else z."""
 
     statistic: float
-    df: int
     p_value: float
+    df: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Fit:
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     coefficients: Mapping[str, Parameter] = field(default_factory=dict)
-    tests: Mapping[str, ChiSquare] = field(default_factory=dict)
+    tests: Mapping[str, Check] = field(default_factory=dict)
     models: tuple[ModelRow, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
 
@@ -78,7 +78,7 @@ class Fit:
         spare = self.sample - self.free - 1
         if self.loglik is None or spare <= 0:
             return None
-        return -2 * self.loglik + 2 * self.free * self.sample / spare
+        return float(-2 * self.loglik + 2 * self.free * self.sample / spare)
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON."""
@@ -100,3 +100,9 @@ def akaike_weights(aiccs: Mapping[str, float]) -> dict[str, float]:
     best = min(aiccs.values())
     relative = {name: math.exp((best - aicc) / 2) for name, aicc in aiccs.items()}
     return {name: value / sum(relative.values()) for name, value in relative.items()}
+
+
+def from_interval(estimate: float, low: float, high: float) -> Parameter:
+    """A positive estimate whose interval came first; the standard error is the one that it implies."""
+    se = estimate * math.log(high / low) / (2 * Z95)
+    return Parameter(float(estimate), float(se), float(low), float(high))

@@ -1,0 +1,145 @@
+"""Capture histories as plain CSV, one row an animal."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fieldstation.core.captures import Histories
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.mark_inp import history_marks, repeated
+from fieldstation.core.formats.table import Row, Table, column_key, read_table, write_table
+
+ANIMAL = ("animal_id", "individual", "individual_id", "id", "tag", "name")
+_NAMED = {
+    "animal": ANIMAL,
+    "ch": ("history", "capture_history"),
+    "freq": ("frequency",),
+    "removed": ("lost",),
+}
+_ALWAYS_FACTORS = ("group", "sex", "class")
+_EFFORT_ROW = "(effort)"
+
+
+def covariate_columns(rows: Sequence[Row], names: Iterable[str]) -> dict[str, np.ndarray]:
+    """Each column as numbers, NaN where blank; or as text, if it is mostly text or is a group or sex."""
+    columns = {}
+    for name in names:
+        cells = [row.text(name) for row in rows]
+        words = sum(
+            not re.match(r"[-+\N{MINUS SIGN}]?[.,]?\d|$|(na|n/a|nan)$", c, re.IGNORECASE) for c in cells
+        )
+        if column_key(name) in _ALWAYS_FACTORS:
+            columns[column_key(name)] = np.array(cells, str)
+        elif words or any(re.search(r"\d[^\d.,eE]", cell) for cell in cells):
+            columns[name] = np.array(cells, str)
+        else:
+            columns[name] = np.array([row.optional_number(name) for row in rows], float)
+    return columns
+
+
+def unclaimed(table: Table, ours: Iterable[str]) -> list[str]:
+    """The named columns of the header that are none of `ours`."""
+    taken = {table.positions[name] for name in ours if name in table.positions}
+    return [name for position, name in enumerate(table.header) if name and position not in taken]
+
+
+def numbered_columns(names: Sequence[str]) -> list[str]:
+    """The largest family of names that differ only in their digits, such as c1, c2, c3 or dates."""
+    patterns = [re.sub(r"\d+", "#", column_key(name)) for name in names]
+    families = Counter(pattern for pattern in patterns if "#" in pattern).most_common(1)
+    return [
+        name for name, pattern in zip(names, patterns, strict=True) if families and pattern == families[0][0]
+    ]
+
+
+def read_wide(path: Path) -> Histories:
+    """Read histories from a column for each occasion, or from one column `ch` of strings such as 0110.
+
+    Occasion columns hold 0, 1 (or a count), or -1 for lost on capture; one that is blank throughout was not
+    sampled. `animal`, `freq` and `removed` are optional, and any other column is a covariate.
+    """
+    table = read_table(path, optional=_NAMED)
+    if set(table.header) <= {"0", "1", "-1", ""} or len(set(filter(None, table.header))) < sum(
+        map(bool, table.header)
+    ):
+        raise InputError(
+            f"{path}: the first row must give each column a name of its own, such as o1, o2, o3."
+        )
+    rows = [row for row in table.rows if row.text("animal") != _EFFORT_ROW]
+    if not rows:
+        raise InputError(f"{path}: there are no capture histories below the header.")
+    others = unclaimed(table, _NAMED)
+    if "ch" in table.positions:
+        marks = history_marks(rows, [row.text("ch").lstrip("'") for row in rows])
+        occasions, values = [], np.where(marks == ".", np.nan, marks == "1")
+    else:
+        occasions = _occasion_columns(path, rows, others)
+        values = _occasion_values(rows, occasions)
+    effort = (~np.isnan(values[0])).astype(float)
+    for row in table.rows:
+        if row.text("animal") == _EFFORT_ROW and occasions:
+            effort *= [row.number(name) for name in occasions]
+            if (effort < 0).any():
+                raise row.error("effort cannot be negative.")
+    frequencies = np.array([row.number("freq") if "freq" in table.positions else 1 for row in rows])
+    if (frequencies % 1).any():
+        raise rows[int((frequencies % 1).argmax())].error("freq must be a whole number.")
+    removed = (values < 0).any(axis=1) | [
+        row.text("removed").casefold() in ("1", "true", "yes") for row in rows
+    ]
+    names = tuple(row.text("animal") for row in rows) if "animal" in table.positions else ()
+    covariates = covariate_columns(rows, [name for name in others if name not in occasions])
+    return repeated(path, Histories(abs(values) > 0, effort, removed, covariates, names), frequencies)
+
+
+def _occasion_columns(path: Path, rows: Sequence[Row], names: Sequence[str]) -> list[str]:
+    numbered = numbered_columns(names)
+    binary = [name for name in names if all(row.text(name) in ("0", "1", "-1", "") for row in rows)]
+    binary = [name for name in binary if column_key(name) not in _ALWAYS_FACTORS]
+    # Dates such as 30-Jun and 1-Jul are one family too.
+    dated = [name for name in binary if re.search(r"\d", name)]
+    found = max(numbered, dated, key=len) or binary
+    if not found:
+        raise InputError(
+            f"{path}: no capture histories found among the columns {', '.join(names)[:200]}. Give a column of "
+            "0 and 1 for each occasion, a column `ch`, or the columns `animal` and `occasion`."
+        )
+    return found
+
+
+def _occasion_values(rows: Sequence[Row], names: Sequence[str]) -> np.ndarray:
+    values = np.array(
+        [[None if r.text(n) == "." else r.optional_number(n) for n in names] for r in rows], float
+    )
+    blank = np.isnan(values)
+    faults = (
+        (blank & ~blank.all(axis=0), "is blank, so the histories are ragged. Write 0 for not caught"),
+        (~blank & ((values < -1) | (values % 1 != 0)), "must be 0, a count, or -1 for lost on capture"),
+        (
+            (np.cumsum(values < 0, axis=1) > (values < 0)) & (abs(values) > 0),
+            "is a capture after the animal's loss",
+        ),
+    )
+    for wrong, cause in faults:
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            raise rows[row].error(f"{names[column]} {cause}.")
+    return values
+
+
+def write_wide(path: Path, histories: Histories) -> None:
+    """Write one row an animal. Unsampled occasions are NA; unequal effort adds a row named `(effort)`."""
+    values = histories.caught.astype(int).astype(object)
+    values[np.flatnonzero(histories.losses), histories.last[histories.losses]] = -1
+    values[:, histories.efforts == 0] = "NA"
+    names = histories.names or range(1, histories.animals + 1)
+    columns = [column.tolist() for column in histories.covariates.values()]
+    rows = [[name, *row, *extra] for name, row, *extra in zip(names, values, *columns, strict=True)]
+    if len(set(histories.efforts[histories.efforts > 0])) > 1:
+        rows.append([_EFFORT_ROW, *histories.efforts.round(9).tolist()])
+    write_table(
+        path, ["animal", *(f"o{k + 1}" for k in range(histories.occasions)), *histories.covariates], rows
+    )

@@ -1,0 +1,94 @@
+"""Closed-population estimators that need no search: Chapman's, Chao's and the jackknife."""
+
+import math
+
+import numpy as np
+from scipy.special import chdtrc, comb
+
+from fieldstation.core.captures import Histories
+from fieldstation.server.population.closed import (
+    ALIKE,
+    CLOSED,
+    MARKS_LAST,
+    closure_test,
+    counts,
+    with_recaptures,
+)
+from fieldstation.server.population.results import Fit, NotEstimable, Parameter, above
+
+
+def _fit(model: str, histories: Histories, total: Parameter, *assumptions: str) -> Fit:
+    warnings: tuple[str, ...] = ()
+    if total.estimate <= histories.animals:
+        total = Parameter(float(histories.animals))
+        warnings = ("N lies on its boundary, the number of animals seen, so this model gives no interval.",)
+    return Fit(
+        model,
+        {"N": total},
+        assumptions=(CLOSED, MARKS_LAST, *assumptions),
+        warnings=warnings,
+        tests=closure_test(histories),
+        facts=counts(histories),
+    )
+
+
+def fit_chapman(histories: Histories) -> Fit:
+    """Chapman's form of the Lincoln-Petersen estimator. More than two occasions are pooled into halves."""
+    histories = with_recaptures(histories)
+    half = histories.occasions // 2
+    early, late = histories.caught[:, :half].any(axis=1), histories.caught[:, half:].any(axis=1)
+    early &= ~(histories.losses & ~late)
+    first, second, both = int(early.sum()), int(late.sum()), int((early & late).sum())
+    if both == 0:
+        raise NotEstimable(
+            "Chapman: there are no recaptures from the first half of the survey in the second."
+        )
+    missed = (first - both) * (second - both) / (both + 1)
+    variance = (first + 1) * (second + 1) * missed / ((both + 1) * (both + 2))
+    samples = f"Occasions 1 to {half} are the first sample, and the rest are the second."
+    return _fit("Chapman", histories, above(histories.animals, missed, variance), ALIKE, samples)
+
+
+def fit_chao(histories: Histories) -> Fit:
+    """Chao's 1987 lower bound, f1^2 / 2 f2 unseen; with no animal caught twice, f1 (f1 - 1) / 2."""
+    histories = with_recaptures(histories)
+    once, twice = map(int, histories.frequencies[1:3])
+    if twice:
+        ratio = once / twice
+        missed, variance = once * ratio / 2, twice * (ratio**4 / 4 + ratio**3 + ratio**2 / 2)
+    else:
+        missed = once * (once - 1) / 2
+        variance = missed + once * (2 * once - 1) ** 2 / 4 - once**4 / (4 * (histories.animals + missed))
+    bound = "Animals may differ in catchability. The more they do, the more this is only a lower bound."
+    return _fit("Chao", histories, above(histories.animals, missed, variance), bound)
+
+
+def jackknife_weights(occasions: int, order: int) -> np.ndarray:
+    """How many animals each one caught 1, 2, ... times stands for, in the jackknife of this order."""
+    times = np.arange(1, occasions + 1)
+    weights = np.zeros(occasions)
+    for dropped in range(order + 1):
+        # The chance that an animal is still seen when this many occasions are left out.
+        kept = 1 - comb(dropped, times) / comb(occasions, times)
+        weights += (-1) ** dropped * math.comb(order, dropped) * float(occasions - dropped) ** order * kept
+    return weights / math.factorial(order)
+
+
+def fit_jackknife(histories: Histories) -> Fit:
+    """Burnham and Overton's jackknife, interpolated at the order where a further one stops mattering."""
+    histories = with_recaptures(histories, 3)
+    seen, frequencies = histories.animals, histories.frequencies[1:]
+    orders = [jackknife_weights(histories.occasions, k) for k in range(1, min(histories.occasions, 5) + 1)]
+    weights, earlier_p = orders[-1], 0.0
+    for order, step in enumerate(np.diff(orders, axis=0)):
+        change = step @ frequencies
+        variance = (step**2 @ frequencies - change**2 / seen) * seen / max(seen - 1, 1)
+        p_value = float(chdtrc(1, change**2 / variance)) if variance > 1e-9 else 1.0
+        if p_value > 0.05:
+            share = (0.05 - earlier_p) / (p_value - earlier_p)
+            weights = orders[0] if order == 0 else share * orders[order] + (1 - share) * orders[order - 1]
+            break
+        earlier_p = p_value
+    total = float(weights @ frequencies)
+    differ = "Animals differ in catchability, and occasions do not. If animals are alike, it is too high."
+    return _fit("Jackknife", histories, above(seen, total - seen, weights**2 @ frequencies - total), differ)

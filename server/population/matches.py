@@ -1,0 +1,136 @@
+"""Carrying doubt about identities into any estimate: fit it to many plausible catalogues, and pool them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fieldstation.core.captures import Session
+from fieldstation.server.population.closed import MARKS_LAST
+from fieldstation.server.population.histories import Sampling, as_session
+from fieldstation.server.population.imputation import Catalogues, draw_catalogues, nearness
+from fieldstation.server.population.links import link_sightings
+from fieldstation.server.population.results import Z95, Fit, NotEstimable, Parameter
+from fieldstation.server.population.survey import Sighting
+
+# Beyond this share of sightings unsure or likely wrong, an estimate would rest on guesses.
+MOST_DOUBT = 0.5
+WRONG_MATCHES = (
+    "Identities may be wrong as often as the matcher's probabilities say; the estimate and its interval allow "
+    "for that, and for the unsure sightings."
+)
+_REFITS = 20
+_PROBABILITIES = ("p", "phi", "pi", "pent", "g0", "leave", "stay")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Plausible catalogues of a sampling, and the keys of the sightings whose matches vary among them."""
+
+    catalogues: Catalogues
+    keys: tuple[str, ...]
+
+
+def doubtful_share(sampling: Sampling) -> float:
+    """The expected share of the sightings that are unsure, wrongly matched or falsely new."""
+    false_new, seen = sampling.survey.false_new, set()
+
+    def doubt(sighting: Sighting) -> float:
+        if sighting.individual is None:
+            return 1
+        is_first = sighting.individual not in seen
+        seen.add(sighting.individual)
+        return false_new.get(sighting.individual, 0) if is_first else 1 - sighting.probability
+
+    return sum(map(doubt, sampling.sightings)) / max(len(sampling.sightings), 1)
+
+
+def check_identities(sampling: Sampling) -> None:
+    """Refuse a sampling in which too few identities can be trusted."""
+    if not sampling.sightings:
+        raise NotEstimable(
+            "There are no sightings of recognisable animals, so there is nothing to estimate from."
+        )
+    if (share := doubtful_share(sampling)) > MOST_DOUBT:
+        raise NotEstimable(
+            f"Identities are too unsure: {share:.0%} of the {len(sampling.sightings)} sightings are unmatched or "
+            "likely to be wrong. If these animals have marks to tell them apart, review the unsure matches."
+        )
+
+
+def plausible(sampling: Sampling, count: int) -> Doubt | None:
+    """Draw catalogues; None when every identity is sure."""
+    links = link_sightings(sampling.sightings, sampling.survey.false_new)
+    if not len(links.doubtful):
+        return None
+    catalogues = draw_catalogues(links, *nearness(sampling.survey.places, sampling.sightings), count)
+    return Doubt(catalogues, tuple(sampling.sightings[k].key for k in links.head[links.doubtful]))
+
+
+def pool(ends: np.ndarray) -> np.ndarray:
+    """Rubin's rules for the estimate, low and high (3, catalogues), keeping the interval's asymmetry."""
+    centre = ends[0].mean()
+    between = Z95**2 * ends[0].var(ddof=1) * (1 + 1 / ends.shape[1])
+    below, beyond = np.sqrt(((ends[1:] - ends[0]) ** 2).mean(axis=1) + between)
+    return np.array([centre, centre - below, centre + beyond])
+
+
+def allow_for_wrong_matches(sampling: Sampling, fit: Callable[[Session], Fit]) -> Fit:
+    """Pool a model over plausible catalogues. `facts["naive"]` keeps its figures for the catalogue as it is.
+
+    The log-likelihood, tests and model table are those of the catalogue as it is.
+    """
+    check_identities(sampling)
+    naive = fit(as_session(sampling))
+    facts = {**naive.facts, "naive": dict(naive.parameters)}
+    if (doubt := plausible(sampling, _REFITS)) is None:
+        return replace(naive, facts=facts)
+    fits = list(_refits(sampling, doubt, fit))
+    parameters = {}
+    for name, parameter in naive.parameters.items():
+        usable = [
+            each.parameters[name] for each in fits if name in each.parameters and each.parameters[name].se
+        ]
+        if len(usable) >= 0.75 * _REFITS:
+            parameters[name] = _pooled(name, usable)
+        elif parameter.se is None:
+            parameters[name] = parameter
+    lost = [name for name in naive.parameters if name not in parameters]
+    if next(iter(naive.parameters)) in lost:
+        raise NotEstimable(
+            f"{naive.model} fails or lands on a boundary for too many of the plausible identities."
+        )
+    return replace(
+        naive,
+        parameters=parameters,
+        coefficients={},
+        assumptions=with_wrong_matches(naive.assumptions),
+        warnings=naive.warnings
+        + (f"Left out, as unstable when identities vary: {', '.join(lost)}.",) * bool(lost),
+        facts=facts,
+    )
+
+
+def with_wrong_matches(assumptions: Sequence[str]) -> tuple[str, ...]:
+    return tuple(WRONG_MATCHES if text == MARKS_LAST else text for text in assumptions)
+
+
+def _refits(sampling: Sampling, doubt: Doubt, fit: Callable[[Session], Fit]) -> Iterator[Fit]:
+    for animal in doubt.catalogues.animal:
+        with contextlib.suppress(NotEstimable):
+            yield fit(as_session(sampling, animal.astype(str).tolist()))
+
+
+def _pooled(name: str, parameters: Sequence[Parameter]) -> Parameter:
+    ends = np.array([(each.estimate, each.low, each.high) for each in parameters], float).T
+    if ends.min() <= 0:
+        pooled = pool(ends)
+    elif name.partition("[")[0] in _PROBABILITIES and ends.max() < 1:
+        pooled = expit(pool(logit(ends)))
+    else:
+        pooled = np.exp(pool(np.log(ends)))
+    within = np.mean([(each.se or 0) ** 2 for each in parameters])
+    se = np.sqrt(within + ends[0].var(ddof=1) * (1 + 1 / len(parameters)))
+    return Parameter(float(pooled[0]), float(se), float(pooled[1]), float(pooled[2]))

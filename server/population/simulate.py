@@ -1,0 +1,121 @@
+"""Simulated surveys with a known answer, for planning and for checking the estimators."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from fieldstation.core.captures import Detector, Session, Traps
+from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
+
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+# The simulated matcher's guess at the chance that a sighting shows a new animal.
+_PRIOR_NEW = 0.3
+
+
+def camera_grid(cameras: int, spacing_m: float) -> Traps:
+    """As square a grid as this many cameras make."""
+    row, column = np.divmod(np.arange(cameras), int(np.ceil(np.sqrt(cameras))))
+    return Traps(tuple(f"c{k + 1}" for k in range(cameras)), np.c_[column, row] * float(spacing_m))
+
+
+def simulate_session(
+    rng: np.random.Generator,
+    traps: Traps,
+    occasions: int,
+    density_ha: float,
+    g0: float,
+    sigma_m: float,
+    detector: Detector = "proximity",
+) -> Session:
+    """Animals scattered at random, with half-normal detection."""
+    low, high = traps.xy.min(axis=0) - 5 * sigma_m, traps.xy.max(axis=0) + 5 * sigma_m
+    homes = rng.uniform(low, high, (rng.poisson(density_ha * np.prod(high - low) / 10_000), 2))
+    hazard = -np.log1p(-g0 * np.exp(-cdist(homes, traps.xy, "sqeuclidean") / (2 * sigma_m**2)))
+    # Visits are a Poisson process; those to a camera that is off are lost.
+    visits = np.repeat(np.arange(hazard.size), rng.poisson(hazard.ravel() * occasions))
+    animal, trap = np.divmod(rng.permutation(visits), len(traps.xy))
+    rows = np.c_[animal, rng.integers(occasions, size=len(animal)), trap]
+    if traps.usage is not None:
+        rows = rows[rng.random(len(rows)) < traps.usage[rows[:, 2], rows[:, 1]]]
+    if detector != "count":
+        rows = rows[np.unique(rows[:, : 2 if detector == "multi" else 3], axis=0, return_index=True)[1]]
+    caught, rows[:, 0] = np.unique(rows[:, 0], return_inverse=True)
+    return Session("simulated", traps, occasions, tuple(map(str, caught)), rows)
+
+
+def simulate_survey(
+    rng: np.random.Generator, animals: int, days: int, sightings_each: float, spread: float = 0
+) -> Survey:
+    """A closed population at one place, with true identities. `spread` is the CV of the animals' rates."""
+    rates = rng.gamma(spread**-2, spread**2, animals) if spread else np.ones(animals)
+    who = rng.permutation(np.repeat(np.arange(animals), rng.poisson(rates * sightings_each)))
+    times = np.sort(rng.uniform(0, days, len(who)))
+    sightings = tuple(
+        Sighting(f"s{k:06}", _START + timedelta(days=time), "camera", f"e{k}", f"animal {animal}")
+        for k, (animal, time) in enumerate(zip(who, times, strict=True))
+    )
+    return Survey("simulated", (Place("camera", ((_START, _START + timedelta(days=days)),)),), sightings)
+
+
+def poor_photos(rng: np.random.Generator, survey: Survey, share: float) -> np.ndarray:
+    """Which sightings have poor photos. They cluster: some animals nearly always give one, most seldom do."""
+    animal = np.unique([str(s.individual) for s in survey.sightings], return_inverse=True)[1]
+    return rng.random(len(animal)) < rng.beta(2 * share, 2 * (1 - share), animal.max() + 1)[animal]
+
+
+def simulate_matcher(rng: np.random.Generator, survey: Survey, poor_share: float, sure: float = 0) -> Survey:
+    """The survey as an imperfect matcher would catalogue it, one sighting after another.
+
+    A pair's score is normal, higher by up to 6 standard deviations if both photos show one animal, and by
+    only 2.5 if one is poor. The likeliest answer is taken if its probability reaches `sure`.
+    """
+    truth = np.array([s.individual for s in survey.sightings])
+    clarity = np.where(poor_photos(rng, survey, poor_share), 2.5 / 6, 1)
+    gap = 6 * np.outer(clarity, clarity)
+    ratios = np.exp(gap * (rng.standard_normal(gap.shape) + gap * (truth[:, None] == truth)) - gap**2 / 2)
+    given = np.full(len(truth), -1)
+    sightings, false_new = list(survey.sightings), {}
+    for k in range(len(truth)):
+        sightings[k], chances = _matched(survey, k, ratios[k], given)
+        if chances.max() >= sure:
+            given[k] = chances.argmax()
+            name = f"individual {given[k]}"
+            sightings[k] = replace(sightings[k], individual=name, probability=float(chances.max()))
+            false_new.setdefault(name, 1 - float(chances.max()))
+    for k in np.flatnonzero(given < 0):
+        sightings[k] = _matched(survey, k, ratios[k], given)[0]
+    return replace(survey, sightings=tuple(sightings), false_new=false_new)
+
+
+def _matched(survey: Survey, k: int, ratios: np.ndarray, given: np.ndarray) -> tuple[Sighting, np.ndarray]:
+    """The unnamed sighting with its candidates, and the chances of each individual and, last, of a new one."""
+    filed = np.flatnonzero(given >= 0)
+    evidence = np.bincount(given[filed], ratios[filed]) / np.bincount(given[filed])
+    odds_new = _PRIOR_NEW / (1 - _PRIOR_NEW) * max(len(evidence), 1)
+    chances = np.r_[evidence, odds_new] / (evidence.sum() + odds_new)
+    candidates = tuple(
+        Candidate(
+            f"individual {best}",
+            float(chances[best]),
+            survey.sightings[(ratios * (given == best)).argmax()].key,
+        )
+        for best in np.argsort(-evidence)[:5]
+    )
+    sighting = replace(survey.sightings[k], individual=None, candidates=candidates)
+    return replace(sighting, probability_new=float(chances[-1]), prior_odds_new=odds_new), chances
+
+
+def wrong_share(truth: Survey, catalogued: Survey) -> float:
+    """The share of sightings that are unsure or misfiled, when individuals and animals are paired at best."""
+    given = {sighting.key: sighting.individual for sighting in catalogued.sightings}
+    pairs = Counter((s.individual, given[s.key]) for s in truth.sightings if given[s.key] is not None)
+    rows, columns = (
+        np.unique(np.array(names, str), return_inverse=True)[1] for names in zip(*pairs, strict=True)
+    )
+    table = np.zeros((rows.max() + 1, columns.max() + 1))
+    table[rows, columns] = list(pairs.values())
+    return 1 - table[linear_sum_assignment(table, maximize=True)].sum() / len(truth.sightings)

@@ -1,0 +1,1 @@
+"""Spatially explicit capture-recapture: density from where animals were caught."""

@@ -1,0 +1,305 @@
+"""Fitting a spatial model: starting values, the automatic mask and its check, and the results."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fieldstation.core.captures import Detector, Mask, Session
+from fieldstation.core.errors import InputError
+from fieldstation.server.population import formula
+from fieldstation.server.population.closed import CLOSED, MARKS_LAST
+from fieldstation.server.population.likelihood import Optimum, doubts, maximise, require
+from fieldstation.server.population.results import Z95, Fit, NotEstimable, Parameter
+from fieldstation.server.population.spatial.detection import DETECTION_FUNCTIONS
+from fieldstation.server.population.spatial.geometry import (
+    Plane,
+    buffer_mask,
+    cell_side_m,
+    distance_to_traps,
+    measured,
+    on_plane,
+    thinned,
+)
+from fieldstation.server.population.spatial.integral import Integral, integral
+from fieldstation.server.population.spatial.model import Part, SpatialModel, spatial_model
+
+# A buffer is wide enough when doubling it would lower the density by less than this share.
+BUFFER_TOLERANCE = 0.001
+MOST_AUTOMATIC_CELLS = 30_000
+_MASK_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class SpatialOptions:
+    """How to fit.
+
+    Attributes:
+        detector: By default `multi`, as in secr, or the simplest other type that the captures allow.
+        formulas: D may depend on session, session_trend, x, y and mask covariates. Detection parameters may
+            depend on session, session_trend, time, trend, behaviour, and covariates of traps or animals.
+        mask: The habitat. With `buffer_m` too, only the part within that distance of a detector is used.
+            With neither, the buffer and the size of cells are chosen to suit the fitted sigma.
+        conditional: Maximise the likelihood given the number caught, and derive the density from it.
+    """
+
+    detector: Detector | None = None
+    function: str = "halfnormal"
+    formulas: formula.Formulas = field(default_factory=dict)
+    mask: Mask | None = None
+    buffer_m: float | None = None
+    conditional: bool = False
+
+
+@dataclass(frozen=True)
+class SpatialFit:
+    """A result, with what its maps are made from. `plane` is the projection, if one was needed."""
+
+    fit: Fit
+    model: SpatialModel
+    optimum: Optimum
+    integrals: tuple[Integral, ...]
+    plane: Plane | None
+
+
+def fit_spatial(sessions: Sequence[Session], options: SpatialOptions | None = None) -> SpatialFit:
+    """Estimate density `D` (animals a hectare), detection (`g0` or `lambda0`) and its scale `sigma` (metres)."""
+    options = options or SpatialOptions()
+    if options.buffer_m is not None and not 0 < options.buffer_m < 1e7:
+        raise InputError(f"The buffer must be a positive number of metres, not {options.buffer_m:g}.")
+    function = DETECTION_FUNCTIONS[options.function]
+    sessions, habitat, plane = on_plane(sessions, options.mask)
+    habitat = measured(habitat) if habitat else None
+    detector = options.detector or _simplest_detector(sessions)
+    sessions, warnings = _as_detector(sessions, detector)
+    spread_m = _movement_m(sessions)
+    sigma_m = spread_m * {"halfnormal": 1, "exponential": 0.6, "hazard-rate": 1.2}[function.shape]
+    buffer_m = options.buffer_m or (None if habitat else 1.2 * function.reach * sigma_m)
+    for round_ in range(_MASK_ROUNDS):
+        masks = [_mask(session, habitat, buffer_m, min(sigma_m, spread_m) / 2) for session in sessions]
+        model = spatial_model(sessions, masks, detector, function, options.formulas, options.conditional)
+        name = formula.title(f"SECR {detector} {options.function}", model.predictors, options.formulas)
+        optimum, integrals = _search(name, model, masks, sigma_m, spread_m)
+        sigmas = np.exp(model.detection[1](optimum.x))
+        beyond = _share_beyond(model, optimum.x, buffer_m) if buffer_m and not habitat else 0.0
+        too_coarse = cell_side_m(masks[0]) > 0.75 * sigmas.min()
+        too_narrow = beyond > BUFFER_TOLERANCE and not options.buffer_m
+        if habitat or round_ == _MASK_ROUNDS - 1 or not (too_coarse or too_narrow):
+            break
+        sigma_m = float(np.median(sigmas))
+        if too_narrow and buffer_m:
+            buffer_m = max(1.5 * buffer_m, function.reach * sigmas.max())
+    facts = {
+        "animals": sum(len(session.animals) for session in sessions),
+        "detections": sum(len(session.detections) for session in sessions),
+        "sessions": len(sessions),
+        "detector": detector,
+        "buffer_m": buffer_m,
+        "buffer_bias": beyond if buffer_m and not habitat else None,
+        "mask_cells": len(masks[0].xy),
+        "cell_m": cell_side_m(masks[0]),
+        "projection": plane.definition if plane else None,
+    }
+    warnings += _mask_warnings(name, options, buffer_m, beyond, too_coarse)
+    fit = _results(name, model, optimum, integrals)
+    return SpatialFit(
+        replace(fit, warnings=(*warnings, *fit.warnings), facts=facts), model, optimum, integrals, plane
+    )
+
+
+def _repeats(session: Session, columns: int) -> int:
+    return len(session.detections) - len(np.unique(session.detections[:, :columns], axis=0))
+
+
+def _simplest_detector(sessions: Sequence[Session]) -> Detector:
+    if any(_repeats(session, 3) for session in sessions):
+        return "count"
+    return "proximity" if any(_repeats(session, 2) for session in sessions) else "multi"
+
+
+def _as_detector(sessions: Sequence[Session], detector: Detector) -> tuple[list[Session], list[str]]:
+    """Keep only what this type of detector can record: of several in one occasion, the first listed."""
+    kept = []
+    for session in sessions:
+        animal, occasion, trap = session.detections.T
+        if (off := session.usage[trap, occasion] == 0).any():
+            raise InputError(
+                f"Animal {session.animals[animal[off][0]]} was caught at detector "
+                f"{session.traps.names[trap[off][0]]}, which was off on occasion {occasion[off][0] + 1}."
+            )
+        firsts = np.unique(
+            session.detections[:, : 2 if detector == "multi" else 3], axis=0, return_index=True
+        )[1]
+        kept.append(
+            session if detector == "count" else replace(session, detections=session.detections[firsts])
+        )
+    dropped = sum(len(a.detections) - len(b.detections) for a, b in zip(sessions, kept, strict=True))
+    message = f"{dropped} repeat captures within an occasion were dropped, as {detector} detectors cannot make them."
+    return kept, [message] if dropped else []
+
+
+def _movement_m(sessions: Sequence[Session]) -> float:
+    """The pooled spread of each animal's captures about their centre: a first guess at sigma."""
+    squares, recaptures = 0.0, 0
+    for session in sessions:
+        animal, xy = session.detections[:, 0], session.traps.xy[session.detections[:, 2]]
+        centres = np.column_stack([np.bincount(animal, axis) / np.bincount(animal) for axis in xy.T])
+        squares += ((xy - centres[animal]) ** 2).sum()
+        recaptures += len(animal) - len(session.animals)
+    if recaptures == 0:
+        raise NotEstimable("There are no recaptures, so the data set no upper limit to the density.")
+    if squares < 1e-6:
+        raise NotEstimable(
+            "No animal was caught at two different places, so the size of home ranges, and with it the "
+            "density, cannot be estimated. The detectors are too far apart."
+        )
+    return math.sqrt(squares / (2 * recaptures))
+
+
+def _mask(session: Session, habitat: Mask | None, buffer_m: float | None, spacing_m: float) -> Mask:
+    if habitat:
+        distance = distance_to_traps(habitat.xy, session.traps)
+        if distance.min() > min(buffer_m or math.inf, max(20 * spacing_m, 2 * cell_side_m(habitat))):
+            raise InputError(
+                f"The nearest cell of the mask is {distance.min():,.0f} m from any detector. "
+                "Are the mask and the traps in the same coordinates?"
+            )
+        return habitat.of_cells(distance <= buffer_m) if buffer_m else habitat
+    assert buffer_m is not None
+    rough = buffer_mask(session.traps, buffer_m, buffer_m / 4)
+    least_m = buffer_m / 4 * math.sqrt(len(rough.xy) / MOST_AUTOMATIC_CELLS)
+    return buffer_mask(session.traps, buffer_m, max(min(spacing_m, buffer_m / 8), least_m))
+
+
+def _search(
+    name: str, model: SpatialModel, masks: Sequence[Mask], sigma_m: float, spread_m: float
+) -> tuple[Optimum, tuple[Integral, ...]]:
+    """Climb on thinned masks, where steps are cheap; the full masks then need only a Newton step or two."""
+    thin = [part.of_cells(*thinned(mask, spread_m)) for part, mask in zip(model.parts, masks, strict=True)]
+    rough = replace(model, parts=tuple(thin))
+    integrals = rough.integrals()
+    start, caught = _start(rough, integrals, sigma_m), sum(len(part.session.animals) for part in thin)
+    slope = 1e-5 * math.sqrt(caught)
+    near = maximise(name, rough.objective(integrals), start, np.eye(len(start)) / caught, slope)
+    full = tuple(
+        each.narrowed(model.linear(part, near.x), model.log_animals(part, near.x))
+        for part, each in zip(model.parts, model.integrals(), strict=True)
+    )
+    return maximise(name, model.objective(full), near.x, near.inverse_curvature, 20 * slope), full
+
+
+def _start(model: SpatialModel, integrals: Sequence[Integral], sigma_m: float) -> np.ndarray:
+    """The detection rate that gives the observed captures an animal, and the density that gives their number."""
+    shape = np.array([-7.0, math.log(sigma_m), math.log(4)])[: len(model.detection)]
+    exposure = np.concatenate(
+        [
+            each.encounters.exposures[each.encounters.unseen[0]]
+            @ model.function.hazard(each.basis, np.repeat(shape[:, None], len(each.basis), axis=1))[0]
+            for each in integrals
+        ]
+    )
+    area_ha = np.exp(np.concatenate([part.log_area_ha for part in model.parts]))
+    animals = sum(len(part.session.animals) for part in model.parts)
+    captures = sum(len(part.session.detections) for part in model.parts)
+    gains = np.exp(np.linspace(-3, 7, 21))
+    found = -np.expm1(-gains[:, None] * exposure) @ area_ha
+    best = abs(gains * (exposure @ area_ha) / found - captures / animals).argmin()
+    shape[0] += math.log(gains[best])
+    values = [*([math.log(animals / found[best])] if model.density else []), *shape]
+    return np.concatenate([each.start(value) for each, value in zip(model.predictors, values, strict=True)])
+
+
+def _share_beyond(model: SpatialModel, x: np.ndarray, buffer_m: float) -> float:
+    """The share of caught animals that would live between the buffer and twice as far out."""
+    shares = []
+    for part in model.parts:
+        traps = part.session.traps
+        wide = buffer_mask(traps, 2 * buffer_m, buffer_m / 5).xy
+        chance = integral(part.encounters, model.function, traps.xy, wide).detectable(model.linear(part, x))
+        shares.append((chance @ (distance_to_traps(wide, traps) > buffer_m) / chance.sum(axis=1)).mean())
+    return float(max(shares))
+
+
+def _mask_warnings(
+    name: str, options: SpatialOptions, buffer_m: float | None, beyond: float, too_coarse: bool
+) -> list[str]:
+    if beyond > 0.05 and not options.buffer_m:
+        raise NotEstimable(
+            f"{name} did not converge: the density keeps falling as the buffer grows, even at {buffer_m:,.0f} m. "
+            "The array is too small for these home ranges, or this function's tail too long. Give a habitat mask."
+        )
+    warnings = []
+    if beyond > 10 * BUFFER_TOLERANCE:
+        warnings.append(
+            f"The buffer of {buffer_m:,.0f} m is too narrow: the density is at least {beyond:.0%} too high."
+        )
+    if too_coarse:
+        warnings.append(
+            "The mask's cells are wide beside sigma, so the estimates depend on where its grid falls."
+        )
+    return warnings
+
+
+def _results(name: str, model: SpatialModel, optimum: Optimum, integrals: Sequence[Integral]) -> Fit:
+    wanted, parameters, coefficients = formula.reported(model.predictors, optimum)
+    # secr reports the standard error of a log-normal variable for parameters on the log link.
+    parameters = {
+        key: value if key.startswith("g0") else _log_normal(value) for key, value in parameters.items()
+    }
+    if model.density is None:
+        parameters = _derived_density(model, optimum, integrals) | parameters
+    require(name, parameters, "sigma")
+    require(name, parameters, "D")
+    return Fit(
+        name,
+        parameters,
+        optimum.loglik,
+        optimum.free,
+        sum(len(part.session.animals) for part in model.parts),
+        (
+            CLOSED + " Each session is a survey of its own." * (len(model.parts) > 1),
+            "Each animal keeps one round home range, whose centre lies in the mask, independently of the others.",
+            f"Detection falls with distance from that centre as a {model.function.shape} curve.",
+            "The interval of D (animals a hectare) is for the density of such habitat, not of this one patch.",
+            MARKS_LAST,
+        ),
+        doubts(wanted, parameters),
+        coefficients,
+    )
+
+
+def _log_normal(parameter: Parameter) -> Parameter:
+    if not parameter.se:
+        return parameter
+    return replace(
+        parameter,
+        se=parameter.estimate * math.sqrt(math.expm1(min((parameter.se / parameter.estimate) ** 2, 700))),
+    )
+
+
+def _sampled_areas_ha(model: SpatialModel, part: Part, each: Integral, x: np.ndarray) -> np.ndarray:
+    """The effective area that was sampled, for each animal caught."""
+    areas = each.detectable(model.linear(part, x)) @ np.exp(part.log_area_ha)
+    return np.broadcast_to(areas, len(part.session.animals))
+
+
+def _derived_density(
+    model: SpatialModel, optimum: Optimum, integrals: Sequence[Integral]
+) -> dict[str, Parameter]:
+    """Horvitz and Thompson's estimate for each session, with Poisson variance in the number caught."""
+    found = {}
+    for part, each in zip(model.parts, integrals, strict=True):
+
+        def log_density(batch: np.ndarray, part: Part = part, each: Integral = each) -> np.ndarray:
+            return np.log([[(1 / _sampled_areas_ha(model, part, each, x)).sum()] for x in batch])
+
+        name = f"D[{part.session.name}]" if len(model.parts) > 1 else "D"
+        density = optimum.parameters([name], log_density, "log").get(name)
+        if density and density.se:
+            se = math.sqrt(density.se**2 + (_sampled_areas_ha(model, part, each, optimum.x) ** -2.0).sum())
+            factor = math.exp(Z95 * math.sqrt(math.log1p((se / density.estimate) ** 2)))
+            found[name] = Parameter(
+                density.estimate, se, density.estimate / factor, density.estimate * factor
+            )
+    return found

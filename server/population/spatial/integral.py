@@ -1,0 +1,163 @@
+"""A session's likelihood, summed over the cells where each animal might live, with its exact gradient."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.special import gammaln
+
+from fieldstation.server.population.spatial.detection import DetectionFunction
+from fieldstation.server.population.spatial.encounters import Encounters
+
+# Up to this many (animal or capture, cell) pairs, all animals are handled together.
+_BLOCK_PAIRS = 1_500_000
+# A cell with less than this share of an animal's posterior cannot change a digit of the result.
+_NEGLIGIBLE = 1e-15
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some animals, with only the channels, pressures and cells that matter to them."""
+
+    animals: np.ndarray
+    channels: np.ndarray
+    hits: sparse.csr_array
+    pressures: sparse.csr_array
+    pressed: sparse.csr_array
+    cells: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Integral:
+    """A session on a mask. Arguments named `linear` are detection parameters (parameters, channels) on
+    their link scale, and `log_animals` is the log of the expected number of animals in each cell."""
+
+    encounters: Encounters
+    function: DetectionFunction
+    basis: np.ndarray
+    blocks: tuple[_Block, ...]
+
+    def evaluate(
+        self, linear: np.ndarray, log_animals: np.ndarray, conditional: bool
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, and its slopes by `linear` and by `log_animals`.
+
+        The number of animals caught is Poisson, unless the likelihood is `conditional` on it.
+        """
+        data = self.encounters
+        hazard, by_curve = self.function.hazard(self.basis, linear)
+        exposure = data.exposures @ hazard
+        caught, expected = len(data.lived), np.exp(log_animals)
+        found = -np.expm1(-exposure) @ expected
+        if conditional:
+            sizes = np.bincount(data.unseen, minlength=len(found)) * (caught if len(data.unseen) == 1 else 1)
+            value, by_found = -sizes @ np.log(found), -sizes / found
+        else:
+            value, by_found = (
+                -found[data.unseen[0]] - gammaln(caught + 1),
+                -np.eye(1, len(found), data.unseen[0])[0],
+            )
+        by_exposure = by_found[:, None] * np.exp(-exposure) * expected
+        by_animals = by_found @ -np.expm1(-exposure) * expected
+        by_hazards = []
+        for block in self.blocks:
+            total, posterior, by_hazard = self._posterior(block, hazard, exposure, log_animals)
+            cells = slice(None) if block.cells is None else block.cells
+            by_life = (np.arange(len(found))[:, None] == data.lived[block.animals]) @ posterior
+            value += total
+            by_exposure[:, cells] -= by_life
+            by_animals[cells] += by_life.sum(axis=0)
+            by_hazards.append(by_hazard)
+        slope = data.exposures.T @ by_exposure
+        for block, by_hazard in zip(self.blocks, by_hazards, strict=True):
+            slope[self._window(block)] += by_hazard
+        slope *= by_curve
+        return value + data.constant, self.function.slopes(self.basis, linear, slope), by_animals
+
+    def _window(self, block: _Block) -> tuple[np.ndarray | slice, ...]:
+        if block.cells is not None:
+            return np.ix_(block.channels, block.cells)
+        return (slice(None) if len(block.channels) == len(self.basis) else block.channels,)
+
+    def _posterior(
+        self, block: _Block, hazard: np.ndarray, exposure: np.ndarray, log_animals: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """The block's log-likelihood, where its animals live (animals, cells), and the captures' slope."""
+        cells = slice(None) if block.cells is None else block.cells
+        hazard = hazard[self._window(block)]
+        weight = (log_animals[cells] - exposure[:, cells])[self.encounters.lived[block.animals]]
+        if block.hits.nnz:
+            weight += block.hits @ np.log(hazard)
+        # Exposure counted every occasion as a miss; a capture turns exp(-H) into 1 - exp(-H).
+        pressure = block.pressures @ hazard
+        chance = -np.expm1(-pressure)
+        weight += block.pressed @ (
+            pressure + np.log(chance / pressure if self.encounters.competing else chance)
+        )
+        peak = weight.max(axis=1, keepdims=True)
+        weight -= peak
+        np.exp(np.maximum(weight, -200, out=weight), out=weight)
+        total = weight.sum(axis=1, keepdims=True)
+        weight /= total
+        by_pressure = 1 / chance - 1 / pressure if self.encounters.competing else 1 / chance
+        slope = block.pressures.T @ (block.pressed.T @ weight * by_pressure)
+        if block.hits.nnz:
+            by_log = block.hits.T @ weight
+            slope += np.divide(by_log, hazard, out=by_log)
+        return float((peak + np.log(total)).sum()), weight, slope
+
+    def posteriors(
+        self, linear: np.ndarray, log_animals: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Animals, cells, and the chance that each of those animals lives in each of those cells."""
+        hazard = self.function.hazard(self.basis, linear)[0]
+        exposure = self.encounters.exposures @ hazard
+        for block in self.blocks:
+            cells = np.arange(len(log_animals)) if block.cells is None else block.cells
+            yield block.animals, cells, self._posterior(block, hazard, exposure, log_animals)[1]
+
+    def detectable(self, linear: np.ndarray) -> np.ndarray:
+        """The chance of ever being caught (animals, cells); one row if all animals are alike."""
+        rows, row = np.unique(self.encounters.unseen, return_inverse=True)
+        return -np.expm1(-self.encounters.exposures[rows] @ self.function.hazard(self.basis, linear)[0])[row]
+
+    def narrowed(self, linear: np.ndarray, log_animals: np.ndarray) -> "Integral":
+        """The same integral for parameters near these, without the cells where an animal cannot live."""
+        if len(self.blocks) < 2:
+            return self
+        kept = [
+            cells[posterior.max(axis=0) > _NEGLIGIBLE]
+            for _, cells, posterior in self.posteriors(linear, log_animals)
+        ]
+        return replace(
+            self, blocks=tuple(replace(b, cells=c) for b, c in zip(self.blocks, kept, strict=True))
+        )
+
+
+def integral(
+    encounters: Encounters, function: DetectionFunction, traps_xy: np.ndarray, cells_xy: np.ndarray
+) -> Integral:
+    basis = function.basis(cdist(traps_xy[encounters.detector], cells_xy, "sqeuclidean"))
+    touched = encounters.hits if encounters.hits.nnz else encounters.pressed @ encounters.pressures
+    homes = (touched @ traps_xy[encounters.detector]) / touched.sum(axis=1)[:, None]
+    rows = np.diff(encounters.pressed.indptr) * (not encounters.competing) + 1
+    groups = _neighbourhoods(np.arange(len(homes)), homes, rows * len(cells_xy))
+    return Integral(encounters, function, basis, tuple(_block(encounters, g) for g in groups if len(g)))
+
+
+def _neighbourhoods(animals: np.ndarray, homes: np.ndarray, pairs: np.ndarray) -> list[np.ndarray]:
+    """Halve the animals along their longer axis until each group is small enough."""
+    if len(animals) < 2 or pairs[animals].sum() <= _BLOCK_PAIRS:
+        return [animals]
+    order = animals[homes[animals, np.ptp(homes[animals], axis=0).argmax()].argsort()]
+    return [group for half in np.array_split(order, 2) for group in _neighbourhoods(half, homes, pairs)]
+
+
+def _block(encounters: Encounters, animals: np.ndarray) -> _Block:
+    hits, pressed = encounters.hits[animals], encounters.pressed[animals]
+    used = np.unique(pressed.indices)
+    pressures = encounters.pressures[used]
+    channels = np.union1d(hits.indices, pressures.indices)
+    return _Block(animals, channels, hits[:, channels], pressures[:, channels], pressed[:, used])
