@@ -111,7 +111,7 @@ class FlightLog:
         return replace(self, fixes=fixes, video_starts_s=(0.0,))
 
     def video_start_s(self, duration_s: float) -> float | None:
-        """Where in the log a video of this length begins, if the log says so or has room for one place only."""
+        """Where in the log a video of this length begins, if the log says so or leaves no choice."""
         if len(self.video_starts_s) == 1:
             return self.video_starts_s[0]
         first_s, last_s = self.fixes[0].time_s, self.fixes[-1].time_s

@@ -113,7 +113,7 @@ class Leg:
         anchor_ties: (k, 2) pixels of ground features in the anchor.
         frames: (m,) frame numbers, at `times_s` (m,).
         ties: (m, k, 2) those features in each frame; NaN once lost.
-        animals: (n, 8) frame, track, x1, y1, x2, y2, score, class. Score 0 marks a box carried by optical flow.
+        animals: (n, 8) frame, track, x1, y1, x2, y2, score, class. Score 0 marks a box carried by flow.
         keypoints: (j, 2 + 2 * keypoints) frame, track, then x, y of each; NaN where unsure.
         fixes: (f, len(NUMBERS)) telemetry, on the frames' clock.
     """
@@ -138,7 +138,14 @@ class Leg:
             arrays = {name: _unpack(packed.arrays[name], step) for name, step in _STEPS.items()}
             leg = cls(packed.anchor, **(arrays | {"frames": arrays["frames"].astype(int)}))
             count, ties = len(leg.frames), len(leg.anchor_ties)
-            if not count or (leg.ties.shape, leg.times_s.shape) != ((count, ties, 2), (count,)):
+            shapes = (
+                leg.anchor_ties.shape,
+                leg.ties.shape,
+                leg.times_s.shape,
+                leg.animals.shape[1:],
+                leg.fixes.shape[1:],
+            )
+            if shapes != ((ties, 2), (count, ties, 2), (count,), (8,), (len(NUMBERS),)) or not count:
                 raise ValueError("its arrays do not fit together")
         except (KeyError, ValueError, binascii.Error, zlib.error) as error:
             raise InputError(f"The leg after frame {packed.anchor} is damaged: {error}.") from None

@@ -13,7 +13,7 @@ from fieldstation.server.geo.saved import SavedMap, open_map
 
 
 def ground_classes(map_folder: Path, strokes: Path) -> dict[str, Any]:
-    """Learn the classes painted in the GeoJSON file `strokes`, and write `ground.tif` into the map's folder."""
+    """Learn the classes painted in the GeoJSON file `strokes`, and write `ground.tif` beside the map."""
     grid = _grid(open_map(map_folder), map_folder)
     if not (map_folder / ORTHOMOSAIC).exists():
         raise InputError(f"{map_folder}: has no orthomosaic, as the camera did not look down.")
@@ -21,7 +21,7 @@ def ground_classes(map_folder: Path, strokes: Path) -> dict[str, Any]:
 
 
 def locate(map_folder: Path, image: str, x: float, y: float) -> dict[str, float]:
-    """The latitude, longitude and height of a pixel of a photo or anchor frame, named as in `cameras.json`."""
+    """The latitude, longitude and height of a pixel of a photo or anchor, named as in `cameras.json`."""
     saved = open_map(map_folder)
     (point,) = saved.ground_points(image, np.array([[x, y]], float))
     if not np.isfinite(point).all():

@@ -14,7 +14,7 @@ from fieldstation.core.flight import FlightLog, distance_m, place_name
 from fieldstation.core.formats.control_points import ControlPoints, read_control_points
 from fieldstation.core.formats.dji_srt import Order
 from fieldstation.core.formats.flight_logs import LOG_SUFFIXES, file_beside, read_flight_log
-from fieldstation.core.formats.mot import BoxTable, read_mot
+from fieldstation.core.formats.mot import BoxTable, read_mot, write_mot
 from fieldstation.core.legs import Anchor, Flight
 from fieldstation.core.photos import OWN_FOLDER_MARK, find_media, is_video, read_photo
 from fieldstation.core.progress import progress
@@ -41,6 +41,7 @@ from fieldstation.server.ingest import ingest_entries
 from fieldstation.server.store import StationStore
 
 DEVICE = "drone-cards"
+BOXES = "boxes"
 _NO_BOXES = BoxTable.from_rows(np.empty((0, 7)))
 
 
@@ -130,7 +131,7 @@ def _claim(out: Path) -> None:
     if out.is_dir() and not (out / OWN_FOLDER_MARK).exists():
         theirs = [
             *find_media(out),
-            *(out / name for name in (*PRODUCTS, "work", "anchors") if (out / name).exists()),
+            *(out / name for name in (*PRODUCTS, "work", "anchors", BOXES) if (out / name).exists()),
         ]
         if theirs:
             raise InputError(
@@ -176,6 +177,10 @@ class _Job:
         if marked - {anchor.frame for _, anchor in anchors}:  # any frame that is marked becomes an anchor
             recording = replace(recording, forced=marked)
         key, footage = self._watched(recording, eyes, self.store, self.out / "anchors")
+        if self.tracks is None and self.animals:
+            write_mot(
+                self.out / BOXES / Path(name).with_suffix(".txt"), BoxTable.from_rows(footage.animals[:, :7])
+            )
         flight = footage.flight.model_copy(
             update={"name": recording.name, "focal_35mm": self.drone.focal_35mm}
         )

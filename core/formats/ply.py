@@ -10,7 +10,7 @@ from fieldstation.core.files import write_atomically
 def write_ply(
     path: Path, points: np.ndarray, colours: np.ndarray, comment: str, faces: np.ndarray | None = None
 ) -> None:
-    """Write (n, 3) points with RGB colours and (m, 3) triangles. Doubles, as UTM needs more digits than floats have."""
+    """Write (n, 3) points with RGB colours and (m, 3) triangles. UTM's many digits need doubles."""
     vertices = np.empty(len(points), [("xyz", "<f8", 3), ("rgb", "u1", 3)])
     vertices["xyz"], vertices["rgb"] = points, colours
     header = ["ply", "format binary_little_endian 1.0", f"comment {comment}", f"element vertex {len(points)}"]

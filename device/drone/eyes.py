@@ -22,7 +22,7 @@ _WEAKEST_SHARE = 0.5
 
 
 class Eyes:
-    """With `given` boxes no detector is loaded. If they have ids, those are kept; otherwise they are tracked."""
+    """With `given` boxes no detector is loaded. Those with ids keep them; others are tracked."""
 
     def __init__(
         self, settings: WatchSettings, given: BoxTable | None = None, threads: int | None = None

@@ -18,7 +18,7 @@ _BETTER = 1.15  # a crop replaces the best only when it is this much better, whi
 
 @dataclass
 class Animal:
-    """One track. `carried` holds frame, x1, y1, x2, y2 since its last detection; `box` is None once flow lost it."""
+    """One track. `carried` holds frames and boxes since its last detection; `box` is None once lost."""
 
     track: int
     first_s: float
@@ -42,7 +42,7 @@ class Animal:
 
 
 class HerdFollower:
-    """Call `carry` for a frame with no detections and `correct` for one with. `rows` fills as `Leg.animals`."""
+    """Call `correct` for a frame with detections and `carry` for others. `rows` fills as `Leg.animals`."""
 
     def __init__(self, sure_score: float) -> None:
         self._tracker = Tracker(TrackerSettings(sure_score=sure_score, max_gap_s=_GAP_S))
@@ -76,7 +76,7 @@ class HerdFollower:
         camera_motion: np.ndarray | None,
         tracks: np.ndarray | None = None,
     ) -> tuple[list[Animal], list[Animal]]:
-        """Take in detections, with their `tracks` if known. Returns the animals seen and those that have left."""
+        """Take in detections, with their `tracks` if known. Returns the animals seen and those gone."""
         if tracks is None:
             tracks = self._tracker.update(
                 frame.time_s, found.boxes, found.scores, camera_motion=camera_motion

@@ -46,12 +46,12 @@ def run_drone(
     settings: DroneSettings, store: DeviceStore, stop: threading.Event, heartbeat: Callable[[], None]
 ) -> None:
     """Watch until the source ends or `stop` is set."""
-    if settings.camera is not None and settings.video is None:
+    if settings.camera is not None:
         _watch_camera(settings.camera, settings, store, stop, heartbeat)
         return
-    if settings.video is None or settings.camera is not None:
-        raise InputError("The drone profile needs either `camera` or `video`, and not both.")
-    recording, eyes = _recording(settings.video, settings), Eyes(settings)
+    if settings.video is None:
+        raise InputError("The drone profile needs a `camera` or a `video`.")
+    recording, eyes = recording_of(settings.video, settings), Eyes(settings)
     done = store.body(Flight.kind, recording.key(eyes))
     if done is None or Flight.model_validate_json(done).legs is None:
         watch_recording(recording, settings, eyes, store, stop, heartbeat)
@@ -65,7 +65,7 @@ def watch_recording(
     stop: threading.Event | None = None,
     heartbeat: Callable[[], None] = lambda: None,
 ) -> int:
-    """Watch every frame of a video, and return how many there were. Stopped early, the flight stays unfinished."""
+    """Watch every frame of a video, and count them. If stopped early, the flight stays unfinished."""
     log, watcher, count = recording.log, None, 0
     frames = _decoded_ahead(read_frames(recording.video))
     for frame in progress(frames, f"Watching {recording.name}", read_header(recording.video).frames):
@@ -99,7 +99,7 @@ def _no_fix(_time_s: float) -> Fix | None:
     return None
 
 
-def _recording(video: Path, settings: DroneSettings) -> Recording:
+def recording_of(video: Path, settings: DroneSettings) -> Recording:
     header = read_header(video)
     path = settings.log or file_beside(video, LOG_SUFFIXES)
     log = path and read_flight_log(path)
@@ -112,7 +112,7 @@ def _recording(video: Path, settings: DroneSettings) -> Recording:
 
 
 def _watch_camera(
-    camera: str,
+    camera: str | int,
     settings: DroneSettings,
     store: DeviceStore,
     stop: threading.Event,

@@ -2,9 +2,9 @@
 
 import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fieldstation.core.settings import Settings
 from fieldstation.core.times import parse_zone
@@ -27,7 +27,7 @@ class WatchSettings(Settings):
 
 
 class DroneSettings(WatchSettings):
-    camera: str | None = None
+    camera: str | int | None = None
     """A camera's number or device, or a stream's URL. Give this or `video`."""
     video: Path | None = None
     """A recording, which is watched once, frame by frame."""
@@ -37,9 +37,9 @@ class DroneSettings(WatchSettings):
     baud: int = Field(57600, gt=0)
     log: Path | None = None
     """The flight log of `video`. By default the file of the same name beside it."""
-    log_offset_s: float | None = None
+    log_offset_s: float | None = Field(None, allow_inf_nan=False)
     """How far into the log the video begins. By default where the log says, or else at its start."""
-    focal_35mm: float | None = Field(None, gt=0)
+    focal_35mm: float | None = Field(None, ge=5, le=2000)
     """For telemetry that does not give it, as MAVLink and NMEA do not."""
     zone: str | None = None
     """The time zone of a log whose clock has none: +03:00, or Africa/Nairobi."""
@@ -47,6 +47,12 @@ class DroneSettings(WatchSettings):
     """The place that the flights count towards in the catalogue."""
     report_every_s: float = Field(2.0, gt=0)
     """How often the animals' rough positions are sent."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.camera is not None and self.video is not None:
+            raise ValueError("give either `camera` or `video`, not both")
+        return self
 
     @property
     def tzinfo(self) -> datetime.tzinfo | None:

@@ -109,7 +109,7 @@ class FlightWatcher:
         return due
 
     def _follow(self, frame: Frame, before: Pixels, after: Pixels, scale: np.ndarray) -> np.ndarray | None:
-        """Move the ties and the animals on by one frame, in one pass of optical flow. Returns the camera's motion."""
+        """Move the ties and the animals on, in one pass of optical flow. Returns the camera's motion."""
         ties, boxes = self._leg.ties[-1], self._herd.boxes()
         points = np.vstack([ties, (boxes[:, :2] + boxes[:, 2:]) / 2])
         moved = flowed(before, after, points, points @ self._motion[:, :2].T + self._motion[:, 2], scale)

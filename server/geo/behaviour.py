@@ -1,4 +1,4 @@
-"""What the animals did on the ground: smooth paths, their neighbours, their groups and what they could see."""
+"""What the animals did on the ground: smooth paths, neighbours, groups and what they could see."""
 
 from dataclasses import dataclass
 from math import nan

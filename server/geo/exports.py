@@ -1,4 +1,4 @@
-"""The animals' files: tables, GeoJSON, GeoPackage and Movebank's CSV. Bearings in them are from true north."""
+"""The animals' files: tables, GeoJSON, GeoPackage and Movebank's CSV. Bearings are from true north."""
 
 import json
 import struct

@@ -71,9 +71,9 @@ def _folder_name(first: Synced) -> str:
 
 
 def map_flights(store: StationStore, stop: threading.Event, settle_s: float = SETTLE_S) -> list[Path]:
-    """Map each group of flights that has changed, and return the folders of the maps made. Call it now and then.
+    """Map each group of flights that has changed, and return the folders of the maps made.
 
-    A map's `job.json` holds its state, with the error if it failed. A `gcp_list.txt` put in its folder is used.
+    A map's `job.json` holds its state, with the error if it failed. A `gcp_list.txt` beside it is used.
     """
     made = []
     for name, group in flight_groups(store).items():

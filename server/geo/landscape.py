@@ -18,7 +18,7 @@ _STEEP_ENOUGH = 0.4  # the sine of the dip below which a view is no use to an or
 
 
 def write_landscape(out: Path, ground: Ground, cameras: dict[View, Camera], cell_m: float | None) -> None:
-    """Flat ground has only an orthomosaic. With a model, only its own views are drawn, as others would not fit."""
+    """Flat ground has only an orthomosaic. A model draws only its own views, as others would not fit."""
     drawn = {
         view: camera
         for view, camera in (ground.cameras or cameras).items()

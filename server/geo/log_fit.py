@@ -22,7 +22,7 @@ _DISTINCT_S = 3.0
 
 @dataclass(frozen=True)
 class Path:
-    """An unbroken stretch of video: where the camera was, and how its pixels map, in the first frame's pixels."""
+    """An unbroken stretch of video: the camera's place, and its turn and zoom, against the first frame."""
 
     times_s: np.ndarray
     places: np.ndarray
@@ -60,7 +60,7 @@ def picture_paths(footage: Footage) -> list[Path]:
 
 
 def _compare(path: Path, log: FlightLog, offsets_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each offset: the share of the GPS's motion that the picture's does not explain, and metres per pixel."""
+    """For each offset: the share of the GPS's motion that the picture's leaves out, and metres per pixel."""
     first_s, last_s = path.times_s[0], path.times_s[-1] - _LAG_S
     times = np.linspace(first_s, last_s, min(int(2 * (last_s - first_s)) + 2, _MOST_SAMPLES))
     seen = np.interp(times + _LAG_S, path.times_s, path.places) - np.interp(times, path.times_s, path.places)
@@ -110,7 +110,7 @@ def find_offset_s(footage: Footage, log: FlightLog) -> tuple[float, str | None]:
             )
     if stated_s is None:
         raise InputError(
-            f"{footage.name}: neither the log nor the motion in the video shows where the video begins in the "
+            f"{footage.name}: neither the log nor the motion in the video shows where it begins in the "
             "log. Give --offset, in seconds into the log."
         )
     return stated_s, None

@@ -146,7 +146,7 @@ def _unplaced(footage: Footage, reasons: dict[int, str]) -> list[tuple[str, int,
 
 
 def _shared_clock(footages: list[Footage]) -> tuple[datetime | None, list[float], list[str]]:
-    """The clock at time 0, and each footage's start. Flights that cannot be timed together are laid end to end."""
+    """The clock at time 0, and each footage's start. With no common clock, flights are laid end to end."""
     starts = [footage.began for footage in footages if footage.began]
     if len(starts) == len(footages) and len({start.tzinfo is None for start in starts}) == 1:
         began = min(starts)
@@ -169,7 +169,7 @@ def _track_labels(footages: list[Footage]) -> dict[tuple[int, int], str]:
     labels = {}
     for index, footage in enumerate(footages):
         classes = dict(enumerate(footage.flight.classes))
-        # A row carries the class that most of its track's detections had so far, so the last has the last word.
+        # A row carries the class that most of its track's detections had so far, so the last one counts.
         for track, class_index in dict(footage.animals[:, [TRACK, CLASS]].astype(int).tolist()).items():
             labels[index, track] = footage.labels.get(track) or classes.get(class_index, "animal")
     return labels

@@ -22,7 +22,7 @@ _WORST_DRIFT_M = 3.0
 
 @dataclass(frozen=True)
 class Pose:
-    """`fix` is set where the camera rests on telemetry alone. `drift_m` is the error added since the model."""
+    """`fix` is set where the camera rests on telemetry alone. `drift_m` is error on top of the model's."""
 
     camera: Camera
     fix: Fix | None = None
@@ -72,7 +72,7 @@ def _why_not(fix: Fix | None) -> str:
 
 
 def _carried(leg: Leg, start: Pose, end: Pose | None, terrain: Terrain) -> dict[int, Pose]:
-    """The leg's poses. Where the next anchor's is known too, the drift between the two is taken out evenly."""
+    """The leg's poses. Where the next anchor's is known too, the drift between them is taken out evenly."""
     camera = start.camera
     points = terrain.cast(camera.centre, camera.rays(leg.anchor_ties))
     known = np.isfinite(leg.ties[..., 0]) & np.isfinite(points[:, 0])
@@ -101,7 +101,7 @@ def _carried(leg: Leg, start: Pose, end: Pose | None, terrain: Terrain) -> dict[
 def _resect(
     start: Camera, points: np.ndarray, pixels: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All frames' rotations, centres and typical angular miss at once, by robust Gauss-Newton from `start`."""
+    """All frames' rotations, centres and typical angular miss at once, by robust Gauss-Newton."""
     lens = start.lens
     seen = lens.directions(np.nan_to_num(pixels))[..., :2]
     rotations, centres = np.tile(start.rotation, (len(seen), 1, 1)), np.tile(start.centre, (len(seen), 1))

@@ -13,7 +13,7 @@ from fieldstation.server.geo.poses import Pose
 
 # How far a box's middle strays from the animal's, as a share of its diagonal: whole, and cut by the frame.
 _CENTRE_ERROR, _CUT_CENTRE_ERROR = 0.03, 0.3
-# The box round an ellipse has the same diagonal whichever way it points. This is for one 2.7 times as long as wide.
+# The box round an ellipse has the same diagonal whichever way it points. This is for one of 2.7 to 1.
 _LENGTH_PER_DIAGONAL = 0.94
 _STEEP_ENOUGH = 0.7  # the sine of the dip below which a box no longer shows the body's length
 
@@ -137,7 +137,7 @@ def _posture(footage: Footage, rows: np.ndarray, poses: dict[int, Pose], falls_m
 
 
 def _front_back_neck(flight: Flight) -> list[int] | None:
-    """Positions among the keypoints. With no neck, the back stands in, so the head points as the body does."""
+    """Positions among the keypoints. With no neck, the back stands in, and the head points as the body."""
     if flight.body_axis is None or max(flight.body_axis) >= len(flight.keypoints):
         return None
     names = [name.casefold() for name in flight.keypoints]

@@ -195,7 +195,7 @@ def _handed_over(tracks: list[Track], ours: list[int], theirs: list[int]) -> lis
 
 
 def _unexplained(one: Track, other: Track) -> complex:
-    """From where one track was heading to where the other came from. A velocity is trusted for a few seconds."""
+    """From where one track was heading to where the other came from. Velocities hold for a few seconds."""
     coasting_s = 3 * np.tanh((other.times_s[0] - one.times_s[-1]) / 6)
     return complex(
         other.places[0] - one.places[-1] - coasting_s * (one.velocity(True) + other.velocity(False))

@@ -110,7 +110,7 @@ def _rectified(left: Camera, right: Camera) -> Camera:
 
 
 def _warped(view: View, camera: Camera, virtual: Camera, margin: int, shift: int) -> tuple[np.ndarray, ...]:
-    """The view as the virtual camera sees it, moved right by `margin + shift`: colour, grey, and where valid."""
+    """The view as the virtual camera sees it, `margin + shift` to the right: colour, grey and a mask."""
     picture = view.read(_LONG_SIDE)
     width, height = virtual.lens.width + margin, virtual.lens.height
     columns, rows = np.meshgrid(np.arange(-1, width // _MAP_STEP + 1), np.arange(-1, height // _MAP_STEP + 1))

@@ -77,7 +77,7 @@ class Terrain:
         return float(self.heights.min()) - 0.01, float(self.heights.max()) + 0.01
 
     def cast(self, centres: np.ndarray, rays: np.ndarray, above_m: float = 0.0) -> np.ndarray:
-        """Where (n, 3) unit rays first come within `above_m` of the ground; NaN for those near the horizon."""
+        """Where (n, 3) unit rays first come within `above_m` of the ground; NaN near the horizon."""
         centres = np.broadcast_to(centres, rays.shape) - (0, 0, above_m)
         hits = np.full(rays.shape, np.nan)
         usable = np.flatnonzero(-rays[:, 2] > LEAST_DIP)

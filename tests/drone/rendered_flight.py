@@ -234,7 +234,8 @@ class Drone:
                 for moment in (START - timedelta(seconds=self.start_s), START)
             )
             cues.append(
-                f"{frame + 1}\n00:00:{cue:%S,%f}"[:-3] + f" --> 00:59:00,000\n{clock:%Y-%m-%d %H:%M:%S.%f}"[:-3]
+                f"{frame + 1}\n00:00:{cue:%S,%f}"[:-3]
+                + f" --> 00:59:00,000\n{clock:%Y-%m-%d %H:%M:%S.%f}"[:-3]
                 + f"\n[focal_len: 24.00] [latitude: {latitude:.6f}] [longitude: {longitude:.6f}] "
                 + f"[rel_alt: {above_m:.3f} abs_alt: {above_m + TAKEOFF_M + 12:.3f}] "
                 + f"[gb_yaw: {yaw:.1f} gb_pitch: -90.0 gb_roll: 0.0]" * gimbal

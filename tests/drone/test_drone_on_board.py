@@ -1,0 +1,179 @@
+import os
+import socket
+import time
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pymavlink.dialects.v20 import ardupilotmega as mavlink
+from rendered_flight import ORIGIN, TO_DEGREES, Drone, Herd, made_up_site, straight
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.flight import NUMBERS, Fix, distance_m
+from fieldstation.core.formats.mot import BoxTable
+from fieldstation.core.legs import Flight, Leg, Packed
+from fieldstation.core.photos import decode_jpeg
+from fieldstation.core.video import Frame
+from fieldstation.device.drone.eyes import Eyes
+from fieldstation.device.drone.link import TelemetryLink
+from fieldstation.device.drone.report import FlightReport, Reporting
+from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.drone.watch import FlightWatcher
+from fieldstation.device.store import DeviceStore, Urgency
+from fieldstation.models.detect.detections import PERSON, Detections
+from fieldstation.models.track.metrics import idf1
+from fieldstation.server.geo.footage import synced_footage
+from fieldstation.server.ingest import ingest_entries
+from fieldstation.server.store import StationStore
+
+SITE, HERD = made_up_site(), Herd(12, 8, seed=1)
+DRONE = Drone("a", 2, 5, straight, (800, 448), fps=15)
+TRUTH = DRONE.boxes(HERD, SITE[1])
+
+
+class Sharp(Eyes):
+    """A detector that misses one animal in ten, and sees a person in a corner."""
+
+    def __init__(self):
+        super().__init__(DroneSettings(), TRUTH)
+        self.given, self.has_tracks, self.calls = None, False, 0
+
+    def detect(self, frame):
+        self.calls += 1
+        boxes = TRUTH.boxes[TRUTH.frames == frame.index]
+        boxes = np.vstack(
+            [boxes[np.random.default_rng(frame.index).random(len(boxes)) > 0.1], (20, 20, 50, 50)]
+        )
+        kinds = np.r_[np.zeros(len(boxes) - 1), PERSON]
+        return Detections.of(boxes, np.ones(len(boxes)), kinds, np.zeros(len(boxes))), None
+
+
+def fix_at(time_s):
+    latitude, longitude, height_m, yaw = DRONE.telemetry(DRONE.start_s + time_s)
+    return Fix(time_s, latitude, longitude, height_m, gimbal_yaw_deg=yaw, gimbal_pitch_deg=-90, focal_35mm=24)
+
+
+def is_blurred(index):
+    return index // 5 % 3 == 2
+
+
+@pytest.fixture(scope="module")
+def flown(tmp_path_factory):
+    folder, eyes = tmp_path_factory.mktemp("flown"), Sharp()
+    store, station = DeviceStore(folder / "drone"), StationStore(folder / "station")
+    flight = Flight(name="a", media="m", width=800, height=448, classes=["animal"])
+    watcher = FlightWatcher(
+        DroneSettings(), eyes, FlightReport(store, "k", flight, eyes, Reporting("plain", 1)), fix_at
+    )
+    for index, pixels in enumerate(DRONE.pictures(HERD, SITE)):
+        watcher.see(
+            Frame(index, index / DRONE.fps, cv2.blur(pixels, (5, 5)) if is_blurred(index) else pixels)
+        )
+    watcher.finish()
+    ingest_entries(station, "drone", store.epoch, store.entries())
+    return eyes, store, station, synced_footage(station, "drone", "k", flight, folder / "anchors")
+
+
+def test_flow_carries_identities_between_detections(flown):
+    eyes, _, _, footage = flown
+    assert eyes.calls == len(DRONE.times_s) / 5
+    assert idf1(TRUTH, BoxTable.from_rows(footage.animals[:, :7]), least_overlap=0.6) > 0.95
+
+
+def test_anchors_are_sharp_spaced_by_movement_and_free_of_people(flown):
+    views = flown[3].views
+    assert 3 <= len(views) <= 4 and not any(map(is_blurred, views))
+    assert all(decode_jpeg(view.path.read_bytes())[25:45, 25:45].std() < 3 for view in views.values())
+
+
+def test_tracks_are_small_and_go_before_anchors(flown):
+    store = flown[1]
+    assert sum(len(entry.body) for entry in store.outgoing(Urgency.RECORD)) < 6000 * DRONE.duration_s
+    urgent = [entry.seq for entry in store.outgoing(Urgency.CROP)]
+    assert [entry.seq for entry in store.outgoing()][: len(urgent)] == urgent
+    assert (
+        sum(entry.size for entry in store.outgoing(Urgency.CROP))
+        < 12 * 2000
+        < sum(e.size for e in store.outgoing())
+    )
+
+
+def test_rough_positions_are_within_their_stated_error(flown):
+    reports = [record.body for record in flown[2].records("flight_herd")]
+    assert len(reports) >= 4
+    for report in reports:
+        places = next(HERD.at(DRONE.start_s + report["time_s"])) + ORIGIN
+        truth = np.transpose(TO_DEGREES.transform(*places.T)[::-1])
+        middle = np.mean([(animal["latitude"], animal["longitude"]) for animal in report["animals"]], axis=0)
+        assert distance_m(middle, truth.mean(axis=0)) < 2 * report["animals"][0]["error_m"] < 12
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(0, 5))
+def test_a_leg_survives_packing(seed, count):
+    random = np.random.default_rng(seed)
+    ties = random.uniform(0, 4000, (3, count, 2))
+    ties[random.random((3, count)) < 0.3] = np.nan
+    animals = random.integers(0, 3000, (count, 8)).astype(float)
+    fixes = np.where(
+        random.random((2, len(NUMBERS))) < 0.3, np.nan, random.uniform(-180, 180, (2, len(NUMBERS)))
+    )
+    leg = Leg(7, ties[0], np.arange(7, 10), np.arange(3) / 30, ties, animals, np.empty((0, 2)), fixes)
+    back = Leg.unpacked(leg.packed())
+    for name, tolerance in (("ties", 1 / 32), ("animals", 1e-9), ("times_s", 1e-4), ("fixes", 1e-3)):
+        np.testing.assert_allclose(getattr(back, name), getattr(leg, name), atol=tolerance)
+    np.testing.assert_allclose(back.fixes[:, 1:3], fixes[:, 1:3], atol=1e-8)
+
+
+@pytest.mark.parametrize("damage", [{"data": "AAAA"}, {"shape": [2]}, {"shape": [2_000_000, 2_000_000]}])
+def test_a_damaged_leg_is_refused(flown, damage):
+    packed = flown[3].legs[0].packed()
+    packed.arrays["frames"] = Packed(**packed.arrays["frames"].model_dump() | damage)
+    with pytest.raises(InputError, match="damaged"):
+        Leg.unpacked(packed)
+    with pytest.raises(InputError, match="damaged"):
+        Leg.unpacked(
+            replace(flown[3].legs[0], animals=np.zeros((2, 8)), fixes=np.zeros(len(NUMBERS))).packed()
+        )
+
+
+def heard(link, send):
+    deadline = time.monotonic() + 30
+    while (fix := link.at(5.0)) is None and time.monotonic() < deadline:
+        send()
+        time.sleep(0.02)
+    return fix
+
+
+def test_mavlink_over_udp():
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = probe.getsockname()
+    coder = mavlink.MAVLink(None, srcSystem=1)
+    packet = coder.global_position_int_encode(
+        99_000, -13_000_000, 368_000_000, 0, 80_000, 0, 0, 0, 9000
+    ).pack(coder)
+    with (
+        TelemetryLink(f"udp:127.0.0.1:{address[1]}", "mavlink", 0, lambda: 5.0) as link,
+        socket.socket(type=socket.SOCK_DGRAM) as sender,
+    ):
+        fix = heard(link, lambda: sender.sendto(b"noise" + packet, address))
+        assert (fix.latitude, fix.above_takeoff_m, fix.yaw_deg) == pytest.approx((-1.3, 80, 90))
+        assert link.at(20.0) is None
+
+
+def test_nmea_over_a_serial_port():
+    receiver, port = os.openpty()
+    sentence = b"$GPGGA,123519,4807.038,N,01131.000,E,1,08,0.9,545.4,M,46.9,M,,*47\r\n"
+    with TelemetryLink(os.ttyname(port), "nmea", 9600, lambda: 5.0) as link:
+        fix = heard(link, lambda: os.write(receiver, sentence.replace(b"N", b"S") + sentence))
+    os.close(receiver)
+    os.close(port)
+    assert (fix.latitude, fix.above_sea_m) == pytest.approx((48.1173, 545.4))
+
+
+def test_a_malformed_telemetry_address_is_refused():
+    with pytest.raises(InputError, match="udp:127.0.0.1:14550"):
+        TelemetryLink("udp:14550", "mavlink", 0, time.monotonic)
