@@ -24,7 +24,7 @@ class Sequence:
 
 
 def load(data: Path, name: str, every: int, seeds: int) -> list[Sequence]:
-    """Every `every`th frame: once with the cows' own detections, otherwise once per seed with spoilt truth."""
+    """Every `every`th frame: with the cows' own detections, or else once per seed with spoilt truth."""
     truth = read_mot(data / "tracks" / name / "gt.txt")
     if name == "drone-cows":
         raw = read_mot(data / "tracks" / name / "det.txt")

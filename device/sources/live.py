@@ -1,6 +1,5 @@
 """A live source that drops frames rather than fall behind, counts them, and reconnects."""
 
-import re
 import threading
 import time
 from collections import deque
@@ -14,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.video import Frame, from_bgr, quieten_decoder, read_frames, read_header
+from fieldstation.device.sources.address import is_camera, public_name
+
+__all__ = ["Gap", "LiveSource", "is_camera"]
 
 _STREAM_TIMEOUT_MS = 5000
 _RETRY_S = (0.2, 5.0)
@@ -26,11 +28,6 @@ class Gap:
     start_s: float
     end_s: float | None
     cause: str
-
-
-def is_camera(address: str | int | Path) -> bool:
-    """Whether an address is a camera's number, its device or a stream's URL, and not a video file."""
-    return bool(re.match(r"\d+$|/dev/(?!shm/)|(rtsps?|https?)://", str(address), re.IGNORECASE))
 
 
 class LiveSource:
@@ -48,7 +45,7 @@ class LiveSource:
         self.is_file = not is_camera(address)
         if self.is_file:
             read_header(self._address)  # a missing file is refused now; a missing camera may yet come
-        self.name = re.sub(r"(?<=://).*@|\?.*", "", self._address)  # without a password, for logs
+        self.name = public_name(address)
         self.received = self.dropped = self.reconnects = 0
         self.started_at = time.monotonic()
         self._waiting: Frame | None = None

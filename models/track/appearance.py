@@ -34,7 +34,7 @@ class Judge:
         return (offsets**2).mean(axis=2) * effective_looks(durations_s)[:, None]
 
     def evidence(self, distances: Floats, misfit: float) -> Floats:
-        """Log likelihoods, by Student's t so that an odd pose cannot shout. `misfit` is the usual distance."""
+        """Log likelihoods, by Student's t to mute an odd pose. `misfit` is the usual distance."""
         directions = self.centres.shape[1]
         relative = np.where(self.known, distances / misfit, 2 + 4 / directions)
         return -(_TAIL + directions) / 2 * np.log1p(relative * directions / _TAIL)

@@ -18,7 +18,8 @@ MAX_ANIMALS = 100
 X, Y, ANGLE = range(3)
 BOX = slice(3, 7)
 SCORE = 7
-POSE_COLUMNS = 8
+UNMIXED = 8  # the probability that a touching animal has not been exchanged since it was last alone
+POSE_COLUMNS = 9
 
 _LOOK_EVERY_S = 0.03
 _WHOLE_AREA = (0.45, 1.9)  # as shares of a typical animal's
@@ -40,7 +41,7 @@ class NoAnimals(InputError):
 
 
 class ArenaTracker:
-    """`samples` set the detector up. `body` (see `look_of`) is needed to compare looks with an earlier day's."""
+    """`samples` set the detector up. An earlier day's `body` (see `look_of`) makes its looks comparable."""
 
     def __init__(
         self, samples: Sequence[NDArray[np.uint8]], animals: int, body: tuple[float, float] | None = None
@@ -64,7 +65,7 @@ class ArenaTracker:
         rows = self._rows(blobs, frame.time_s)
         # An unseen slot has row -1, which picks the padding.
         table = np.column_stack([blobs.centres, blobs.angles, blobs.boxes, blobs.scores, blobs.areas])
-        poses = np.vstack([table, np.full(POSE_COLUMNS + 1, np.nan)])[rows]
+        poses = np.vstack([table, np.full(POSE_COLUMNS, np.nan)])[rows]
         shares = poses[:, -1] / self._area
         whole = (shares > _WHOLE_AREA[0]) & (shares < _WHOLE_AREA[1])
         groups = np.append(blobs.groups, -1)[rows]
@@ -74,7 +75,8 @@ class ArenaTracker:
             for row, fragment in zip(rows, self.fragmenter.open, strict=True):
                 if fragment:
                     fragment.looks.append(look_of(frame.pixels, self.detector, blobs, row, self.body))
-        return Seen(frame.time_s, poses[:, :-1], ended, begun, looked)
+        poses[:, UNMIXED] = np.where(rows < 0, np.nan, 1 / (1 + self.fragmenter.pending_odds().sum(axis=1)))
+        return Seen(frame.time_s, poses, ended, begun, looked)
 
     def _rows(self, blobs: Blobs, time_s: float) -> NDArray[np.intp]:
         # A turning animal's box changes shape, so it is tracked as a square, with its axis as its appearance.

@@ -70,7 +70,7 @@ class Fragmenter:
         return [self._end(slot) for slot, fragment in enumerate(self.open) if fragment]
 
     def take_scatter(self) -> tuple[Floats | float, float]:
-        """How looks varied within the fragments that ended since the last call, and the degrees of freedom."""
+        """How looks varied within fragments that ended since the last call, and the degrees of freedom."""
         self._sum_deviations()
         taken, self._scatter, self._spare = (self._scatter, self._spare), 0.0, 0.0
         return taken

@@ -1,9 +1,11 @@
-"""Identity for a finished recording: learn the animals where motion is sure, then assign every fragment afresh."""
+"""Identity in a finished recording: learn the animals where motion is sure, then assign all afresh."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance
 from fieldstation.models.track.fragments import Fragment
@@ -16,9 +18,20 @@ _SEED_RISK = 0.3  # exchanges expected in the stretch that learning starts from
 _GROWTH = 1.6
 _FOLDS = 6
 _SURE = 0.8
+_ANCHOR = 60.0
 
 
-def heal(fragments: Sequence[Fragment], learnt: Appearance) -> tuple[Timeline, Appearance]:
+class Anchor(NamedTuple):
+    """An RFID read: at this time, this slot bore this tag, which is numbered from 0."""
+
+    time_s: float
+    slot: int
+    tag: int
+
+
+def heal(
+    fragments: Sequence[Fragment], learnt: Appearance, anchors: Sequence[Anchor] = ()
+) -> tuple[Timeline, Appearance]:
     """Assign `fragments`, which are in the order they began.
 
     `learnt` holds the variation within fragments. The identities that come out are numbered arbitrarily.
@@ -33,9 +46,11 @@ def heal(fragments: Sequence[Fragment], learnt: Appearance) -> tuple[Timeline, A
         first, end = max(first - grown, 0), min(end + grown, len(fragments))
         judge = study.learn(identities, weights).judge()
         evidence = judge and judge.evidence(judge.distances(study.means, study.durations_s), FIRST_MISFIT)
+        evidence = None if evidence is None else evidence * (study.counts > 0)[:, None]
         timeline, identities, weights = study.assign(first, end, evidence)
+    pinned = study.pinned(anchors, identities)
     for _ in range(4):
-        evidence = study.held_out_evidence(identities, weights)
+        evidence = study.held_out_evidence(identities, weights) + pinned
         before = identities
         timeline, identities, weights = study.assign(first, end, evidence)
         if (identities == before).all():
@@ -54,7 +69,7 @@ class _Study:
         self.durations_s = np.array([each.end_s for each in fragments]) - self.starts_s
 
     def seed(self) -> tuple[int, int]:
-        """The run of fragments with little risk of an exchange in which the least-seen animals are seen most."""
+        """The run of fragments, with little risk of an exchange, that shows every animal best."""
         risk = np.cumsum([np.exp(-np.delete(each.swap_costs, each.slot)).sum() for each in self.fragments])
         # What happened before the run began does not matter, so its first fragments carry no risk.
         firsts = np.arange(len(risk))
@@ -78,8 +93,7 @@ class _Study:
                 if unmet[fragment.slot]:  # slots that have not yet appeared could be anyone
                     costs, when_s = np.where(unmet, 0, costs), np.where(unmet, -np.inf, when_s)
                 lineups.branch(fragment.start_s, fragment.slot, costs, when_s)
-                if fragment.count:
-                    lineups.weigh(self.slots[position : position + 1], evidence[position : position + 1])
+                lineups.weigh(self.slots[position : position + 1], evidence[position : position + 1])
             unmet[fragment.slot] = False
         timeline = lineups.hindsight()
         rows = timeline.rows_at(self.starts_s)
@@ -87,17 +101,32 @@ class _Study:
         weights[first:end] = (self.counts * (timeline.probabilities[rows, self.slots] > _SURE))[first:end]
         return timeline, timeline.identities[rows, self.slots], weights
 
+    def pinned(self, anchors: Sequence[Anchor], identities: Positions) -> Floats:
+        """Evidence that ties each fragment with an RFID read to the identity that mostly bears that tag."""
+        evidence = np.zeros((len(identities), len(self.learnt.counts)))
+        votes = np.zeros((evidence.shape[1],) * 2)
+        reads = []
+        for time_s, slot, tag in anchors:
+            during = (self.starts_s <= time_s) & (time_s <= self.starts_s + self.durations_s)
+            for position in np.flatnonzero(during & (self.slots == slot)):
+                votes[tag, identities[position]] += 1
+                reads.append((position, tag))
+        identity_of_tag = linear_sum_assignment(votes, maximize=True)[1]
+        for position, tag in reads:
+            evidence[position, identity_of_tag[tag]] = _ANCHOR
+        return evidence
+
     def learn(self, identities: Positions, weights: Floats) -> Appearance:
         used = weights > 0
         return self.learnt.with_fragments(identities[used], self.means[used], weights[used])
 
     def held_out_evidence(self, identities: Positions, weights: Floats) -> Floats:
-        """Evidence on each fragment from a judge that has not met it, so that a mistake cannot vouch for itself."""
+        """Evidence on each fragment from a judge that has not met it, lest a mistake vouch for itself."""
         folds = np.arange(len(weights)) * _FOLDS // len(weights)
         judged = []
         for fold in range(_FOLDS):
             if judge := self.learn(identities, weights * (folds != fold)).judge():
-                rows = np.flatnonzero(folds == fold)
+                rows = np.flatnonzero((folds == fold) & (self.counts > 0))
                 judged.append((rows, judge, judge.distances(self.means[rows], self.durations_s[rows])))
         own = [
             distances[np.arange(len(rows)), identities[rows]][

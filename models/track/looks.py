@@ -1,4 +1,4 @@
-"""An animal's look under a fixed camera: its picture turned head first and straightened, as a short vector."""
+"""An animal's look under a fixed camera: its picture, turned head first and straightened, as a vector."""
 
 import math
 
@@ -48,7 +48,7 @@ def _cut_out(
     row: int,
     steps: tuple[float, float],
 ) -> tuple[Patch, Patch]:
-    """The animal's contrast with the floor as a share of the light there, 0 around it; and its coarse colour."""
+    """The animal's contrast with the floor, as a share of the light there; and its coarse colour."""
     scene, (x, y) = detector.scene, blobs.centres[row].tolist()
     cos, sin = math.cos(blobs.angles[row]), math.sin(blobs.angles[row])
     matrix = np.array([[cos * steps[0], -sin * steps[1], x - 0.5], [sin * steps[0], cos * steps[1], y - 0.5]])
@@ -83,7 +83,7 @@ def _warp(
 
 
 def _straightened(shade: Patch, aspect: float) -> Patch:
-    """Resampled along and across a cubic through the body's middle. `aspect` is a pixel's height over width."""
+    """Resampled along a cubic through the body's middle. `aspect` is a pixel's height over its width."""
     weights = shade * shade
     mass = weights.sum(axis=0) + 1e-6
     curve = np.linalg.solve((_CUBIC.T * mass) @ _CUBIC + 1e-3 * np.eye(4), _Y[:, 0] @ weights @ _CUBIC)

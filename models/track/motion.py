@@ -67,7 +67,7 @@ def _predictor(elapsed_s: float) -> NDArray[np.float64]:
 
 
 def start(measured: NDArray[np.float64], velocity: NDArray[np.float64], noise: NDArray[np.float64]) -> State:
-    """New tracks at `measured` (4, n), at `velocity` (2,) pixels a second; `noise` is agility and box noise."""
+    """New tracks at `measured` (4, n) and `velocity` (2,) pixels a second. `noise`: agility, box noise."""
     state = np.zeros((ROWS, measured.shape[1]))
     state[:4] = measured
     state[VX], state[VY] = velocity

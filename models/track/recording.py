@@ -1,7 +1,7 @@
 """Following a known number of animals through a whole recording, with hindsight."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.video import Frame
 from fieldstation.models.track.appearance import Appearance
-from fieldstation.models.track.arena import BOX, POSE_COLUMNS, SCORE, ArenaTracker
-from fieldstation.models.track.healing import heal
+from fieldstation.models.track.arena import BOX, POSE_COLUMNS, SCORE, UNMIXED, ArenaTracker
+from fieldstation.models.track.fragments import Fragment
+from fieldstation.models.track.healing import Anchor, heal
+from fieldstation.models.track.lineup import Timeline
 from fieldstation.models.track.looks import FEATURES
 
 
@@ -30,17 +32,35 @@ class Trajectories:
         poses = self.poses[rows, animals].astype(float)
         return BoxTable(self.frames[rows], animals + 1, poses[:, BOX], poses[:, SCORE])
 
-    def reordered(self, order: NDArray[np.intp]) -> "Trajectories":
-        return Trajectories(self.frames, self.times_s, self.poses[:, order], self.probabilities[:, order])
-
 
 def by_identity(values: NDArray[np.float32], identities: NDArray[np.intp]) -> NDArray[np.float32]:
     """(t, slots, ...) values put in order of identity, given each slot's (t, slots) identity."""
     return values[np.arange(len(values))[:, None], np.argsort(identities, axis=1)]
 
 
-def follow(frames: Iterable[Frame], arena: ArenaTracker) -> tuple[Trajectories, Appearance]:
-    """Track all `frames` and heal the identities. Also returns what the animals look like."""
+@dataclass(frozen=True)
+class Recording:
+    """All that was seen, by slot, before identities are settled."""
+
+    frames: NDArray[np.intp]
+    times_s: NDArray[np.float64]
+    poses: NDArray[np.float32]  # (t, slots, POSE_COLUMNS)
+    fragments: list[Fragment]
+    learnt: Appearance
+
+    def heal(self, anchors: Sequence[Anchor] = ()) -> tuple[Timeline, Appearance]:
+        return heal(self.fragments, self.learnt, anchors)
+
+    def trajectories(self, timeline: Timeline) -> Trajectories:
+        rows = timeline.rows_at(self.times_s)
+        identities = timeline.identities[rows]
+        sureness = timeline.probabilities[rows] * self.poses[..., UNMIXED]
+        return Trajectories(
+            self.frames, self.times_s, by_identity(self.poses, identities), by_identity(sureness, identities)
+        )
+
+
+def record(frames: Iterable[Frame], arena: ArenaTracker) -> Recording:
     indices, times_s, flat_poses, fragments = array("q"), array("d"), array("f"), []
     for frame in frames:
         seen = arena.step(frame)
@@ -50,10 +70,11 @@ def follow(frames: Iterable[Frame], arena: ArenaTracker) -> tuple[Trajectories, 
         fragments += seen.begun
     arena.fragmenter.finish()
     learnt = Appearance.blank(arena.animals, FEATURES).with_scatter(*arena.fragmenter.take_scatter())
-    timeline, appearance = heal(fragments, learnt)
-    rows = timeline.rows_at(np.array(times_s))
     poses = np.frombuffer(flat_poses, np.float32).reshape(-1, arena.animals, POSE_COLUMNS)
-    ordered = (
-        by_identity(values, timeline.identities[rows]) for values in (poses, timeline.probabilities[rows])
-    )
-    return Trajectories(np.array(indices), np.array(times_s), *ordered), appearance
+    return Recording(np.array(indices), np.array(times_s), poses, fragments, learnt)
+
+
+def follow(frames: Iterable[Frame], arena: ArenaTracker) -> Trajectories:
+    """Track all `frames` and heal the identities."""
+    recording = record(frames, arena)
+    return recording.trajectories(recording.heal()[0])

@@ -168,7 +168,7 @@ class Tracker:
             self._looks = np.concatenate([self._looks, added])
 
     def _measure_room(self, measured: Floats) -> None:
-        """Where animals are small and far apart, a newcomer is unlikely to appear near one that was just seen.
+        """Where animals are small and far apart, a newcomer seldom appears near one that was just seen.
 
         The log of the room each has, in body areas, is added to the odds of a link, so it can jump further.
         """

@@ -1,0 +1,102 @@
+"""Calibrating a fixed camera: its lens, and the scale of the arena's floor."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.calibration import arena
+from fieldstation.calibration.lens import Lens, board_points, find_corners, fit_lens
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.photos import find_media, is_video, read_photo
+from fieldstation.core.progress import progress
+from fieldstation.core.video import sample_frames
+from fieldstation.models.detect.background_setup import to_grey
+
+Pair = tuple[float, float]
+
+_MOST_VIEWS = 40  # the fit's time grows with the cube of the views, and more add nothing
+
+
+def calibrate(
+    views: Path | None,
+    out: Path,
+    *,
+    pattern: tuple[int, int] = (9, 6),
+    corners: Sequence[Pair] | None = None,
+    size_cm: Pair | None = None,
+    line: Sequence[Pair] | None = None,
+    length_cm: float | None = None,
+    floor: Path | None = None,
+    square_mm: float | None = None,
+) -> dict[str, object]:
+    """Write a calibration file, and return its figures.
+
+    `views` (photos or a video of a checkerboard) give the lens. The floor's scale comes from its `corners`
+    and `size_cm`, from a `line` and its `length_cm`, or from a `floor` photo of the board and `square_mm`.
+    """
+    methods = {"--corners and --size-cm": (corners, size_cm), "--line and --length-cm": (line, length_cm)}
+    for name, given in methods.items():
+        if given.count(None) == 1:
+            raise InputError(f"{name} go together.")
+    if floor and square_mm is None:
+        raise InputError("--floor needs --square-mm.")
+    if sum(map(bool, (corners, line, floor))) > 1 or not (views or corners or line or floor):
+        raise InputError(
+            "Give checkerboard views for the lens, one of --corners, --line and --floor, or both."
+        )
+    lengths = [length for length in (*(size_cm or ()), length_cm, square_mm) if length is not None]
+    if min(pattern) < 3 or not all(0 < length < np.inf for length in lengths):
+        raise InputError("Lengths must be above 0, and the pattern at least 3x3.")
+    files = find_media(views) if views else []
+    refuse_to_overwrite([out], [*files, floor])
+    skipped: list[str] = []
+    lens = _lens(files, pattern, skipped) if views else None
+    if corners and size_cm:
+        found = arena.from_rectangle(np.array(corners, float), *size_cm, lens)
+    elif line and length_cm:
+        found = arena.from_line(np.array(line, float), length_cm, lens)
+    elif floor and square_mm:
+        found = _from_board(floor, pattern, square_mm, lens)
+    else:
+        found = arena.Calibration(lens=lens)
+    write_atomically(out, found.model_dump_json(indent=1).encode())
+    return {**found.model_dump(), "skipped": skipped, "out": out}
+
+
+def _pictures(path: Path) -> Iterator[NDArray[np.uint8]]:
+    if is_video(path):
+        yield from (frame.pixels for frame in sample_frames(path, _MOST_VIEWS // 2, grey=True))
+    else:
+        yield to_grey(read_photo(path))
+
+
+def _lens(files: list[Path], pattern: tuple[int, int], skipped: list[str]) -> Lens:
+    found = []
+    for path in progress(files, "Finding corners"):
+        try:
+            views = [(grey.shape, find_corners(grey, pattern)) for grey in _pictures(path)]
+        except InputError as error:
+            skipped.append(str(error))
+            continue
+        found += [(path, shape, corners) for shape, corners in views if corners is not None]
+        if all(corners is None for _, corners in views):
+            skipped.append(f"{path}: no whole checkerboard.")
+    usual = Counter(shape for _, shape, _ in found).most_common(1)[0][0] if found else (0, 0)
+    skipped += sorted({f"{path}: not the size of the others." for path, shape, _ in found if shape != usual})
+    kept = [corners for _, shape, corners in found if shape == usual]
+    return fit_lens(kept[:: len(kept) // (_MOST_VIEWS + 1) + 1], pattern, usual[1], usual[0])
+
+
+def _from_board(
+    path: Path, pattern: tuple[int, int], square_mm: float, lens: Lens | None
+) -> arena.Calibration:
+    for grey in _pictures(path):
+        arena.Calibration(lens=lens).check_size(grey.shape[1], grey.shape[0])
+        if (corners := find_corners(grey, pattern)) is not None:
+            return arena.from_points(corners, board_points(pattern) * square_mm / 10, lens)
+    raise InputError(f"{path}: no whole {pattern[0]}x{pattern[1]} checkerboard.")

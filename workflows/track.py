@@ -1,0 +1,217 @@
+"""Tracks from a video, or from stored detections."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.mot import BoxTable, read_mot, write_mot
+from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.progress import progress
+from fieldstation.core.video import Frame, read_frames, read_header, sample_frames
+from fieldstation.models.detect.background import BackgroundDetector
+from fieldstation.models.track.arena import ArenaTracker, NoAnimals
+from fieldstation.models.track.camera_motion import estimate_camera_motion
+from fieldstation.models.track.drawing import annotated, write_annotated
+from fieldstation.models.track.finish import finish_tracks, link_boxes, with_first_boxes
+from fieldstation.models.track.recording import Recording, record
+from fieldstation.models.track.returns import TrackLooks, colour_looks
+from fieldstation.models.track.tracker import Tracker, TrackerSettings
+
+_SETUP_FRAMES = 24
+
+Finder = Callable[[Frame], tuple[NDArray[np.floating], NDArray[np.floating]]]  # boxes and scores
+
+
+@dataclass(frozen=True)
+class Tracks:
+    """`boxes` has ids from 1. `times_s` holds the time of every frame."""
+
+    boxes: BoxTable
+    times_s: NDArray[np.float64]
+
+
+def track(
+    video: Path | None,
+    out: Path,
+    *,
+    animals: int | None = None,
+    detections: Path | None = None,
+    fps: float | None = None,
+    model: Path | None = None,
+    moving_camera: bool = False,
+    annotated_video: Path | None = None,
+    poses: Path | None = None,
+) -> dict[str, object]:
+    """Write MOTChallenge text to `out`, and if asked an annotated video and a SLEAP analysis file."""
+    refuse_to_overwrite([out, annotated_video, poses], [video, detections])
+    if video is not None:
+        if fps is not None:
+            raise InputError("A video carries its own times. Leave out --fps.")
+        found = track_video(video, animals, detections=detections, model=model, moving_camera=moving_camera)
+    elif detections is None or fps is None:
+        raise InputError("Give a video, or --detections with --fps.")
+    elif annotated_video or model or moving_camera:
+        raise InputError("--annotated, --model and --moving-camera need a video.")
+    else:
+        found = track_detections(detections, fps, animals)
+    table = found.boxes
+    write_mot(out, table)
+    if poses:
+        _write_poses(poses, table, video)
+    if annotated_video and video:
+        write_annotated(video, annotated_video, lambda frame: _drawn(frame, table))
+    return {
+        "frames": len(found.times_s),
+        "tracks": len(np.unique(table.ids)),
+        "boxes": len(table),
+        "out": out,
+    }
+
+
+def track_detections(path: Path, fps: float, animals: int | None = None) -> Tracks:
+    """Link the boxes of a MOTChallenge file, taken at a steady `fps`."""
+    if not 0 < fps <= 10_000:
+        raise InputError(f"The frame rate must be above 0 and at most 10,000, not {fps:g}.")
+    table, settings = _read_detections(path), _settings(animals)
+    times_s = np.arange(table.frames[-1] + 1) / fps
+    return Tracks(finish_tracks(link_boxes(table, times_s, settings), times_s, settings), times_s)
+
+
+def track_video(
+    video: Path,
+    animals: int | None = None,
+    *,
+    detections: Path | None = None,
+    model: Path | None = None,
+    moving_camera: bool = False,
+) -> Tracks:
+    """Find and follow the animals of a video.
+
+    By default the camera is taken to be fixed, and a known number of `animals` heals identities. With
+    `detections`, a `model` or a `moving_camera`, that number instead rejoins animals that leave and return.
+    """
+    settings = _settings(animals)
+    if detections and model:
+        raise InputError("Give --detections or --model, not both.")
+    if detections:
+        return _track_freely(video, _stored(_read_detections(detections)), settings, moving_camera)
+    if model or moving_camera:
+        from fieldstation.models.defaults import default_detector
+        from fieldstation.models.detect.detector import ANIMAL, Detector
+
+        detector = Detector(default_detector(model))
+
+        def by_network(frame: Frame) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+            found = detector.detect(frame.pixels)
+            found = found.select((found.categories == ANIMAL) & (found.scores > detector.threshold / 4))
+            return found.boxes, found.scores
+
+        settings = settings.model_copy(update={"sure_score": detector.threshold})
+        return _track_freely(video, by_network, settings, moving_camera)
+    if animals:
+        recording, _ = record_video(video, animals)
+        found = recording.trajectories(recording.heal()[0])
+        times_s = _every_time(found.frames, found.times_s)
+        return Tracks(finish_tracks(found.boxes(), times_s, settings, smooth=False), times_s)
+    background = BackgroundDetector(_samples(video))
+
+    def by_background(frame: Frame) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        blobs = background.detect(frame.pixels, frame.time_s)
+        return blobs.boxes, blobs.scores
+
+    return _track_freely(video, by_background, settings, moving_camera=False, smooth=False)
+
+
+def record_video(
+    video: Path, animals: int, body: tuple[float, float] | None = None
+) -> tuple[Recording, ArenaTracker]:
+    """Follow a known number of animals through a fixed camera's video."""
+    try:
+        arena = ArenaTracker(_samples(video), animals, body)
+    except NoAnimals as error:
+        raise InputError(f"{video}: {error}") from None
+    return record(_frames(video), arena), arena
+
+
+def _settings(animals: int | None) -> TrackerSettings:
+    if animals is not None and animals < 1:
+        raise InputError(f"The number of animals must be at least 1, not {animals}.")
+    return TrackerSettings(animals=animals)
+
+
+def _samples(video: Path) -> list[NDArray[np.uint8]]:
+    return [frame.pixels for frame in sample_frames(video, _SETUP_FRAMES, grey=True)]
+
+
+def _frames(video: Path) -> Iterable[Frame]:
+    return progress(read_frames(video), "Tracking", read_header(video).frames)
+
+
+def _every_time(frames: NDArray[np.intp], times_s: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.interp(np.arange(frames[-1] + 1), frames, times_s)
+
+
+def _read_detections(path: Path) -> BoxTable:
+    """Scores outside 0 to 1 are stretched to fill that range; if they are all alike, all are sure."""
+    table = read_mot(path)
+    low, high = table.scores.min(), table.scores.max()
+    if low == high:
+        return replace(table, scores=np.ones(len(table)))
+    return table if low >= 0 and high <= 1 else replace(table, scores=(table.scores - low) / (high - low))
+
+
+def _stored(table: BoxTable) -> Finder:
+    def find(frame: Frame) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        rows = next(table.spans(np.array([frame.index])))
+        return table.boxes[rows], table.scores[rows]
+
+    return find
+
+
+def _track_freely(
+    video: Path, find: Finder, settings: TrackerSettings, moving_camera: bool, smooth: bool = True
+) -> Tracks:
+    animals = settings.animals
+    settings = settings.model_copy(update={"animals": None, "appearance_neutral": 0.8})
+    tracker, gathered = Tracker(settings), TrackLooks()
+    rows, keys, stamps, before = [], [], [], None
+    for frame in _frames(video):
+        boxes, scores = find(frame)
+        looks = colour_looks(frame.pixels, boxes) if animals else None
+        moved = estimate_camera_motion(before[0], frame.pixels, before[1]) if before else None
+        ids = tracker.update(frame.time_s, boxes, scores, looks, moved)
+        if looks is not None:
+            gathered.add(frame.index, ids, looks)
+        before = (frame.pixels, boxes) if moving_camera else None
+        rows.append(np.column_stack([np.full(len(ids), frame.index), ids, boxes, scores]))
+        keys.append(tracker.keys)
+        stamps.append((frame.index, frame.time_s))
+    table = BoxTable.from_rows(np.concatenate(rows))
+    frames, times_s = map(np.array, zip(*stamps, strict=True))
+    times_s = _every_time(frames, times_s)
+    if animals:
+        animal_of = gathered.reunite(animals)
+        table = replace(
+            table, ids=np.array([animal_of.get(each, -1) for each in table.ids.tolist()], np.intp)
+        )
+    else:
+        table = replace(table, ids=with_first_boxes(np.concatenate(keys), table.ids))
+    return Tracks(finish_tracks(table, times_s, settings, smooth), times_s)
+
+
+def _drawn(frame: Frame, table: BoxTable) -> NDArray[np.uint8]:
+    here = table.select(next(table.spans(np.array([frame.index]))))
+    labels = zip(here.ids.tolist(), map(str, here.ids), here.boxes.tolist(), strict=True)
+    return annotated(frame.pixels, labels)
+
+
+def _write_poses(path: Path, table: BoxTable, video: Path | None) -> None:
+    from fieldstation.core.formats.sleap_analysis import write_sleap_analysis
+
+    ids, animals = np.unique(table.ids, return_inverse=True)
+    centres = (table.boxes[:, :2] + table.boxes[:, 2:]) / 2
+    write_sleap_analysis(path, list(map(str, ids)), table.frames, animals, centres, table.scores, video)
