@@ -1,4 +1,4 @@
-"""Putting a rig's own clock on the camera's: live from round trips, afterwards from a light or from visits."""
+"""Putting a rig's clock on the camera's: live from round trips, afterwards from a light or from visits."""
 
 from collections import deque
 from dataclasses import dataclass

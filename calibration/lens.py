@@ -66,8 +66,8 @@ def fit_lens(views: Sequence[Points], pattern: tuple[int, int], width: int, heig
     """Assumes square pixels."""
     if len(views) < LEAST_VIEWS:
         raise InputError(
-            f"A {pattern[0]}x{pattern[1]} checkerboard was found in {len(views)} views, and {LEAST_VIEWS} are "
-            "needed. The pattern counts inner corners, not squares."
+            f"A {pattern[0]}x{pattern[1]} checkerboard was found in {len(views)} views, and "
+            f"{LEAST_VIEWS} are needed. The pattern counts inner corners, not squares."
         )
     board = np.pad(board_points(pattern), ((0, 0), (0, 1))).astype(np.float32)
     rms_px, matrix, distortion, turns, _, errors, _, _ = cv2.calibrateCameraExtended(

@@ -38,7 +38,7 @@ class _Session:
 
 
 def read_medpc(path: Path, layout: MedPcLayout | None = None) -> RigLog:
-    """With no layout, the file must have one array of time.code values, whose unit the session's length shows."""
+    """With no layout, one array must hold time.code values, whose unit the session's length shows."""
     layout = layout or MedPcLayout()
     session = _chosen(path, _sessions(path), layout.session)
     try:
@@ -85,7 +85,9 @@ def _chosen(path: Path, sessions: list[_Session], number: int | None) -> _Sessio
             f"{n}: subject {each.header.get('subject')}, {each.header.get('start date')}"
             for n, each in enumerate(sessions[:20], 1)
         )
-        raise InputError(f"{path}: holds {len(sessions)} sessions ({listed}). Set `session` under [medpc].")
+        raise InputError(
+            f"{path}: holds {len(sessions)} sessions ({listed}). Set `session` under [rig.medpc]."
+        )
     return sessions[(number or 1) - 1]
 
 
@@ -123,7 +125,7 @@ def _events_in_ticks(
         if len(likely) != 1:
             raise InputError(
                 f"{path}: cannot tell which arrays hold events. Arrays: {held}. "
-                "Set `coded`, `times` or `intervals` under [medpc]."
+                "Set `coded`, `times` or `intervals` under [rig.medpc]."
             )
         coded = likely[0]
     for letter in filter(None, (coded, *layout.times, *layout.intervals)):
@@ -143,5 +145,5 @@ def _tick(path: Path, last: float, length_s: float) -> float:
             return tick_s
     raise InputError(
         f"{path}: the last event, at {last:g}, does not show the unit of time in a session of "
-        f"{length_s:g} s. Set `tick_s` under [medpc]."
+        f"{length_s:g} s. Set `tick_s` under [rig.medpc]."
     )

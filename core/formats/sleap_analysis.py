@@ -21,7 +21,7 @@ def write_sleap_analysis(
     scores: NDArray[np.floating],
     video: Path | None = None,
 ) -> None:
-    """One keypoint, `centre`, in pixels. The arrays have a row for each sighting; `animals` indexes `names`."""
+    """One keypoint, `centre`, in pixels. Arrays have a row per sighting; `animals` indexes `names`."""
     length = int(frames.max(initial=0)) + 1
     if length * len(names) > MAX_CELLS:
         raise InputError(f"{path}: {len(names):,} tracks by {length:,} frames is over {MAX_CELLS:,} cells.")

@@ -153,7 +153,9 @@ class LiveSource:
         while not self._closing.is_set() and capture.grab():
             time_s = self.now_s()
             decoded, bgr = capture.retrieve()
-            if decoded and (last is None or last.shape != bgr.shape or cv2.norm(last, bgr, cv2.NORM_INF)):
+            if decoded and last is not None and last.shape != bgr.shape:
+                return "the picture changed size", last  # zones and tracks are in the first size's pixels
+            if decoded and (last is None or cv2.norm(last, bgr, cv2.NORM_INF)):
                 last = bgr
                 self._offer(Frame(self.received, time_s, from_bgr(bgr, self._grey)))
             elif time_s - max(self._last_s, opened_s) > self._frozen_s:

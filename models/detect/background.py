@@ -47,17 +47,20 @@ class BackgroundDetector:
     """
 
     def __init__(self, samples: Sequence[Grey], animals: int | None = None) -> None:
-        self.scene = setup.learn_scene(samples, animals)
         self.animals = animals
         self.shape = samples[0].shape[:2]
-        self.background = self.scene.background
+        self.adopt(setup.learn_scene(samples, animals))
         self._gains = np.ones((1, 1), np.float32)
         self.owners = np.zeros_like(
             self.background
         )  # 1 + the row of the animal on each working pixel, mod 255
-        self._mean = self.background.astype(np.float32)
         self._poses = np.empty((0, 3))
         self._learnt_s = -math.inf
+
+    def adopt(self, scene: setup.Scene) -> None:
+        """Carry on with a scene that was learnt from more frames."""
+        self.scene, self.background = scene, scene.background
+        self._mean = scene.background.astype(np.float32)
 
     def detect(self, pixels: Grey, time_s: float) -> Blobs:
         if pixels.shape[:2] != self.shape:

@@ -163,7 +163,7 @@ def _without_sleepers(
     threshold = _threshold(differences, noise)
     masks = [silhouettes(difference, threshold, 3) for difference in differences]
     areas = [sorted(map(outline_area, outlines(mask)), reverse=True)[:animals] for mask in masks]
-    moving_area = float(np.median([found[0] if found else 0 for found in areas]))
+    moving_area = float(np.percentile([found[0] if found else 0 for found in areas], 75))
     bodies = _still_bodies(background, floor, polarity, noise)[:animals]
     if not bodies:
         return background

@@ -56,7 +56,6 @@ class ArenaTracker:
         self.body = body or (scene.length * scene.shrink, scene.width * scene.shrink)
         self.body_px = 4 * scene.length * scene.shrink  # nose to rump
         self.fragmenter = Fragmenter(animals, self.body_px)
-        self._area = scene.area * scene.shrink**2
         self._tracker = Tracker(TrackerSettings(animals=animals, appearance_weight=2, appearance_neutral=0))
         self._looked_s = -math.inf
 
@@ -66,7 +65,7 @@ class ArenaTracker:
         # An unseen slot has row -1, which picks the padding.
         table = np.column_stack([blobs.centres, blobs.angles, blobs.boxes, blobs.scores, blobs.areas])
         poses = np.vstack([table, np.full(POSE_COLUMNS, np.nan)])[rows]
-        shares = poses[:, -1] / self._area
+        shares = poses[:, -1] / (self.detector.scene.area * self.detector.scene.shrink**2)
         whole = (shares > _WHOLE_AREA[0]) & (shares < _WHOLE_AREA[1])
         groups = np.append(blobs.groups, -1)[rows]
         ended, begun = self.fragmenter.step(frame.time_s, poses[:, :2], groups, whole)

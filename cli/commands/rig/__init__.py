@@ -1,0 +1,1 @@
+"""Run an operant box, enrol its animals, and work on its logs and videos."""

@@ -1,0 +1,19 @@
+import argparse
+from pathlib import Path
+
+from fieldstation.cli.main import Commands, Result, add_command
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "import", "Turn a MED-PC, pyControl, FED3 or RFID log into a table.", _import
+    )
+    parser.add_argument("log", type=Path, metavar="LOG")
+    parser.add_argument("--out", type=Path, required=True, metavar="F.csv")
+    parser.add_argument("--config", type=Path, metavar="F", help="a device file with [rig.medpc]")
+
+
+def _import(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.rig import import_log, read_rig_file
+
+    return import_log(args.log, args.out, read_rig_file(args.config)[0].medpc if args.config else None)

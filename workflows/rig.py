@@ -1,0 +1,190 @@
+"""Live rig sessions: running one, and turning its records, or another system's log, into files."""
+
+import io
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fieldstation.calibration.arena import Calibration
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.medpc import MedPcLayout
+from fieldstation.core.formats.rig_logs import read_rig_log
+from fieldstation.core.formats.table import write_table
+from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.settings import load_settings
+from fieldstation.device import store as device_store
+from fieldstation.device.rig import journal
+from fieldstation.device.rig.events import Event
+from fieldstation.device.rig.profile import run_rig
+from fieldstation.device.rig.results import Results, check_destination, write_results
+from fieldstation.device.rig.settings import RigSettings, Zone
+from fieldstation.device.rig.watch import View
+from fieldstation.device.settings import DeviceSettings
+from fieldstation.models.track.arena import POSE_COLUMNS, UNMIXED
+from fieldstation.models.track.lineup import Timeline
+from fieldstation.models.track.recording import Trajectories
+from fieldstation.server import store as station_store
+
+
+def read_rig_file(path: Path) -> tuple[RigSettings, Path]:
+    """The `[rig]` section of a device's settings file, and the folder of its store."""
+    device = load_settings(path, DeviceSettings)
+    if device.rig is None:
+        raise InputError(f"{path}: there is no [rig] section.")
+    return device.rig, device.store
+
+
+def import_log(log: Path, out: Path, medpc: MedPcLayout | None = None) -> dict[str, object]:
+    """Write a MED-PC, pyControl, FED3 or RFID log as a table of `time_s,name,tag`."""
+    refuse_to_overwrite([out], [log])
+    found = read_rig_log(log, medpc)
+    write_table(
+        out, ["time_s", "name", "tag"], ((event.time_s, event.name, event.tag) for event in found.events)
+    )
+    counts = dict(Counter(event.name for event in found.events).most_common())
+    return {
+        "format": found.format,
+        "started": found.started,
+        "subject": found.subject,
+        "events": counts,
+        "out": out,
+    }
+
+
+def run_session(
+    settings: RigSettings,
+    store: Path,
+    *,
+    minutes: float | None = None,
+    stop: threading.Event | None = None,
+    on_view: Callable[[View], None] | None = None,
+) -> dict[str, object]:
+    """Run until the time is up, `stop` is set or a video file ends. Results go to `store`/rig/SESSION."""
+    if minutes is not None and not 0 < minutes < 1e6:
+        raise InputError(f"The length must be above 0 minutes, not {minutes:g}.")
+    stop = stop or threading.Event()
+    timer = threading.Timer(60 * minutes if minutes else threading.TIMEOUT_MAX, stop.set)
+    timer.start()
+    try:
+        counts = run_rig(settings, device_store.DeviceStore(store), stop, lambda: None, on_view=on_view)
+    finally:
+        timer.cancel()
+    session = str(counts["session"])
+    return counts | report_session(store, store / "rig" / session, session)
+
+
+def report_session(
+    store: Path, out: Path, session: str | None = None, video: Path | None = None
+) -> dict[str, object]:
+    """Write the files of a session (by default the latest) from a device's store or a station.
+
+    With `video`, the session's own recording or the file that was played, an annotated video is written too.
+    """
+    check_destination(out, [video])
+    session, results = read_session(store, session)
+    animals = write_results(results, out, video, annotate=True)
+    gaps = sum(event.kind == "gap" for event in results.events)
+    return {"session": session, "events": len(results.events), "gaps": gaps, "animals": animals, "out": out}
+
+
+def read_session(store: Path, session: str | None = None) -> tuple[str, Results]:
+    """The name and results of a session, by default the latest."""
+    records = _Records(store)
+    sessions = dict(records.bodies(journal.SESSION, ""))
+    session = session or max(sessions, default="")
+    if session not in sessions:
+        raise InputError(
+            f"{store}: no rig session {session}. It holds: {', '.join(sorted(sessions)[-10:]) or 'none'}."
+        )
+    about = sessions[session]
+    names, tracks, live = _trajectories(records, session)
+    return session, Results(
+        names,
+        tracks,
+        [Event(**body) for _, body in records.bodies(journal.EVENT, session)],
+        [Zone(**zone) for zone in about["zones"]],
+        Calibration(**about["calibration"]),
+        live,
+    )
+
+
+class _Records:
+    """Reads a device's store and a station's alike."""
+
+    def __init__(self, folder: Path) -> None:
+        self._store: station_store.StationStore | device_store.DeviceStore
+        self._devices: dict[str, str] = {}
+        if (folder / station_store.FILE_NAME).exists():
+            self._store = station_store.StationStore(folder)
+        elif (folder / device_store.FILE_NAME).exists():
+            self._store = device_store.DeviceStore(folder)
+        else:
+            raise InputError(f"{folder}: neither a device's store nor a station.")
+
+    def bodies(self, kind: str, session: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        if isinstance(self._store, station_store.StationStore):
+            for record in self._store.records(kind):
+                if record.key.startswith(session):
+                    self._devices[record.key] = record.device
+                    yield record.key, record.body
+            return
+        query = "SELECT key, body, max(seq) FROM log WHERE urgency = 0 AND kind = ? AND key BETWEEN ? AND ? GROUP BY key"
+        for key, body, _ in self._store.sql(query, kind, session, session + "~").fetchall():
+            yield key, json.loads(body)
+
+    def blob(self, kind: str, key: str) -> bytes | None:
+        if isinstance(self._store, station_store.StationStore):
+            return self._store.blob(self._devices[key], kind, key)
+        query = (
+            "SELECT chunk.data FROM log AS record JOIN log AS chunk ON chunk.seq BETWEEN record.seq + 1 AND "
+            "record.seq + record.parts WHERE record.urgency = 0 AND record.kind = ? AND record.key = ? ORDER BY chunk.seq"
+        )
+        parts = [data for (data,) in self._store.sql(query, kind, key)]
+        return b"".join(parts) if parts and all(parts) else None
+
+
+def _trajectories(records: _Records, session: str) -> tuple[list[str], Trajectories, Any]:
+    """A chunk that was never revised, as after a power cut, keeps its live answer."""
+    setups = {body["setup"]: body["names"] for _, body in records.bodies(journal.NAMES, session)}
+    names = sorted(
+        {name for each in setups.values() for name in each},
+        key=lambda name: (len(name) * name.isdigit(), name),
+    )
+    revisions = dict(records.bodies(journal.REVISION, session))
+    shape = (0, len(names))
+    parts = [
+        (
+            np.empty(0, int),
+            np.empty(0),
+            np.empty((*shape, POSE_COLUMNS), "f4"),
+            np.empty(shape, "f4"),
+            np.empty(shape, int),
+        )
+    ]
+    for key, body in sorted(records.bodies(journal.TRACK, session), key=lambda record: record[0]):
+        blob = records.blob(journal.TRACK, key)
+        if blob is None or body["setup"] not in setups:
+            continue
+        chunk = dict(np.load(io.BytesIO(blob)))
+        identities, sureness = chunk["live"], chunk["sureness"]
+        if key in revisions:
+            timeline = Timeline(**{name: np.array(values) for name, values in revisions[key].items()})
+            rows = timeline.rows_at(chunk["times_s"])
+            identities, sureness = (
+                timeline.identities[rows],
+                timeline.probabilities[rows] * chunk["poses"][..., UNMIXED],
+            )
+        columns = np.array([names.index(name) for name in setups[body["setup"]]])
+        cells = np.arange(len(identities))[:, None], columns[identities]
+        shape = (len(identities), len(names))
+        poses, probabilities = np.full((*shape, POSE_COLUMNS), np.nan, "f4"), np.zeros(shape, "f4")
+        live = np.zeros(shape, int)
+        poses[cells], probabilities[cells], live[cells] = chunk["poses"], sureness, columns[chunk["live"]]
+        parts.append((chunk["frames"], chunk["times_s"], poses, probabilities, live))
+    frames, times_s, poses, probabilities, live = map(np.concatenate, zip(*parts, strict=True))
+    return names, Trajectories(frames, times_s, poses, probabilities), live
