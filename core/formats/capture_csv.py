@@ -104,7 +104,8 @@ def _occasion_columns(path: Path, rows: Sequence[Row], names: Sequence[str]) -> 
     found = max(numbered, dated, key=len) or binary
     if not found:
         raise InputError(
-            f"{path}: no capture histories found among the columns {', '.join(names)[:200]}. Give a column of "
+            f"{path}: no capture histories found among the columns {', '.join(names)[:200]}. "
+            "Give a column of "
             "0 and 1 for each occasion, a column `ch`, or the columns `animal` and `occasion`."
         )
     return found

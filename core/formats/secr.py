@@ -142,7 +142,8 @@ def _coordinates(rows: Sequence[Row]) -> tuple[np.ndarray, bool]:
         and (xy * 100 % 1 > 1e-6).any()
     ):
         raise InputError(
-            f"{rows[0].path}: x and y look like degrees, not metres. If they are, add a header row that names "
+            f"{rows[0].path}: x and y look like degrees, not metres. If they are, "
+            "add a header row that names "
             "them longitude and latitude."
         )
     return xy, degrees

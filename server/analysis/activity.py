@@ -36,7 +36,7 @@ def activity_curve(hours: np.ndarray) -> np.ndarray:
 
 
 def activity_level(hours: np.ndarray) -> Parameter:
-    """The share of the day spent active, if all the animals are active at the peak; with a bootstrap interval."""
+    """The share of the day spent active, if all are active at the peak, with a bootstrap interval."""
     counts, kernel = _smoother(hours)
     resampled = np.random.default_rng(0).multinomial(len(hours), counts / len(hours), 400)
     curves = np.vstack([counts, resampled]) @ kernel

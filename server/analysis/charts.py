@@ -72,7 +72,7 @@ def activity_chart(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> 
 
 
 def station_map(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str:
-    """Stations sized by their events, and joined where one animal was seen at both; bars if none is placed."""
+    """Stations sized by their events and joined by animals' moves; bars if none has a position."""
     title = f"Events of {survey.species} at each station"
     events = independent_events(survey, gap_minutes)
     counts = Counter(event.place for event in events)
@@ -81,7 +81,7 @@ def station_map(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str
         return _bars(title, {place.name: counts[place.name] for place in survey.places})
     degrees = np.array([(place.longitude, place.latitude) for place in located])
     xy = dict(zip((place.name for place in located), Plane.around(degrees).metres(degrees), strict=True))
-    chart = map_chart(title, np.array(list(xy.values())), margin=0.18, height=300 if len(xy) < 10 else 420)
+    chart = map_chart(title, np.array(list(xy.values())), margin=0.22, height=300 if len(xy) < 10 else 420)
     moves: Counter[tuple[str, ...]] = Counter()
     latest: dict[str, str] = {}
     for event in (event for event in events if event.place in xy):
@@ -126,7 +126,9 @@ def network_chart(network: Network, most_pairs: int = 200) -> str:
         return notice(title, "No two identified animals were seen together.")
     graph = as_graph(Network(network.encounters, network.pairs[:most_pairs], None))
     graph.remove_nodes_from(list(nx.isolates(graph)))
-    xy = nx.spring_layout(graph, k=2.5 / math.sqrt(len(graph)), iterations=200, seed=0)
+    # Separate herds are laid out a few steps apart, and not infinitely far.
+    steps = {one: dict.fromkeys(graph, 5) | near for one, near in nx.all_pairs_shortest_path_length(graph, 5)}
+    xy = nx.kamada_kawai_layout(graph, dist=steps)
     chart = Chart(title, (-1.15, 1.15), (-1.1, 1.1), height=420, left=20, right=20, bottom=10)
     for one, other, weight in graph.edges(data="weight"):
         chart.line(*np.array([xy[one], xy[other]]).T, AMBER, 0.3 + 3 * weight)

@@ -1,4 +1,4 @@
-"""Single-season occupancy: the share of places that a species uses, allowing for those where it was missed."""
+"""Single-season occupancy: the share of places that a species uses, allowing for missing it."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Home ranges from where each animal was photographed. Cameras see only part of a range, so these are minima."""
+"""Home ranges from where animals were photographed. Cameras see only part of a range, so these are low."""
 
 import math
 from collections import defaultdict

@@ -33,8 +33,8 @@ def round_step(span: float, ticks: int = 5) -> float:
     return power * next(size for size in (1, 2, 5, 10) if size * power >= rough * 0.999)
 
 
-def round_ticks(low: float, high: float, whole: bool = False) -> list[tuple[float, str]]:
-    step = max(round_step(high - low), 1 if whole else 0)
+def round_ticks(low: float, high: float, whole: bool = False, most: int = 6) -> list[tuple[float, str]]:
+    step = max(round_step(high - low, most), 1 if whole else 0)
     steps = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
     return [(k * step, f"{k * step:,.6g}") for k in steps]
 
@@ -91,7 +91,8 @@ class Chart:
     ) -> None:
         dashes = ' stroke-dasharray="5 4"' * dashed
         self.parts.append(
-            f'<polyline points="{self._points(xs, ys)}" fill="none" stroke="{colour}" stroke-width="{width:g}" '
+            f'<polyline points="{self._points(xs, ys)}" fill="none" stroke="{colour}" '
+            f'stroke-width="{width:g}" '
             f'stroke-linejoin="round" stroke-linecap="round"{dashes}/>'
         )
 
@@ -99,7 +100,8 @@ class Chart:
         self, xs: Numbers, ys: Numbers, colour: str = GREEN, opacity: float = 0.15, tip: str = ""
     ) -> None:
         self.parts.append(
-            f'<polygon points="{self._points(xs, ys)}" fill="{colour}" opacity="{opacity:g}">{_tip(tip)}</polygon>'
+            f'<polygon points="{self._points(xs, ys)}" fill="{colour}" '
+            f'opacity="{opacity:g}">{_tip(tip)}</polygon>'
         )
 
     def box(
@@ -136,7 +138,7 @@ def notice(title: str, words: str) -> str:
 
 
 def map_chart(title: str, xy: np.ndarray, margin: float, height: int = 380) -> Chart:
-    """A chart on which a metre is as long across as up, with a scale bar. `margin` is a share of the extent."""
+    """A chart with equal scales and a scale bar. `margin` is a share of the extent."""
     chart = Chart(title, (0, 1), (0, 1), height=height, left=10, right=10, top=24, bottom=30)
     pixels = np.array([chart.width - chart.left - chart.right, chart.height - chart.top - chart.bottom])
     metres_a_pixel = (np.maximum(np.ptp(xy, axis=0), 10) * (1 + 2 * margin) / pixels).max()

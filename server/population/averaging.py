@@ -5,11 +5,11 @@ catchability, or differ in any way at all (Chao's bound). Given the odds of each
 on how many animals were caught once, twice and so on, so hundreds of plausible catalogues are fitted at once.
 """
 
-import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax, xlogy
+from scipy.special import gammaln, logsumexp, softmax, xlogy
 
 from fieldstation.core.captures import Histories
 from fieldstation.server.population.closed import (
@@ -22,13 +22,14 @@ from fieldstation.server.population.closed import (
     with_recaptures,
 )
 from fieldstation.server.population.loglinear import log_ways
+from fieldstation.server.population.open_models import fit_popan
 from fieldstation.server.population.results import Z95, Fit, ModelRow, NotEstimable, from_interval
 
 NAME = "AICc average of M0, Mt, Mh and Mth"
 CANDIDATES = ("M0", "Mh (gamma)", "Mh (Chao)", "Mt", "Mth (gamma)", "Mth (Chao)")
 LEAST_RECAPTURES = 5
-# Mb is unstable and easily mimicked, so it takes over only when it beats every other model by this much.
-BEHAVIOUR_MARGIN = 10.0
+# Mb and POPAN are unstable and easily mimicked, so to take over they must be better by this much AICc.
+TAKEOVER_MARGIN = 10.0
 # Squared coefficients of variation. Above 1, most animals would be all but uncatchable, and any N would fit.
 _SPREADS = np.linspace(0, 1, 21)
 _LOG_RATES = np.linspace(-9, 9, 361)
@@ -133,7 +134,7 @@ def candidates_of(histories: Histories) -> Candidates:
 
 def fit_default(histories: Histories) -> Fit:
     """The default estimate of a closed population, with the table of models behind it."""
-    histories = with_recaptures(histories)
+    given, histories = histories, with_recaptures(histories)
     facts = counts(histories)
     if facts["recaptures"] < LEAST_RECAPTURES:
         raise NotEstimable(
@@ -152,13 +153,10 @@ def fit_default(histories: Histories) -> Fit:
         ),
         key=lambda row: row.aicc or 0,
     )
-    with contextlib.suppress(NotEstimable):
-        response = fit_huggins(histories, {"p": "behaviour"})
-        total = response.parameters["N"]
-        row = ModelRow("Mb", total.estimate, total.low, total.high, response.aicc)
-        if total.se and (response.aicc or np.inf) < candidates.aicc.min() - BEHAVIOUR_MARGIN:
+    for fit, row in sorted(_rivals(given), key=lambda rival: rival[1].aicc or np.inf):
+        if (row.aicc or np.inf) < candidates.aicc.min() - TAKEOVER_MARGIN:
             others = (replace(other, weight=0.0) for other in rows)
-            return replace(response, model="Mb", models=(replace(row, weight=1.0), *others))
+            return replace(fit, models=(replace(row, weight=1.0), *others))
         rows.append(row)
     differ = sum(row.weight or 0 for row in rows if "h" in row.model)
     return Fit(
@@ -167,7 +165,8 @@ def fit_default(histories: Histories) -> Fit:
         assumptions=(
             CLOSED,
             MARKS_LAST,
-            "Every animal had some chance of being caught; any that never come near a detector are not counted.",
+            "Every animal had some chance of being caught; "
+            "any that never come near a detector are not counted.",
             f"Models in which some animals are easier to catch than others carry {differ:.0%} of the weight.",
             "Being caught does not change an animal's behaviour.",
         ),
@@ -178,12 +177,49 @@ def fit_default(histories: Histories) -> Fit:
     )
 
 
+def _behavioural(histories: Histories) -> Fit:
+    return replace(fit_huggins(histories, {"p": "behaviour"}), model="Mb")
+
+
+def _open(histories: Histories) -> Fit:
+    fit = fit_popan(histories)
+    why = "Animals plainly came and went, so N counts all that were present at some time."
+    kept = {name: value for name, value in fit.parameters.items() if "[" not in name}
+    return replace(fit, model="POPAN", parameters=kept, assumptions=(why, *fit.assumptions))
+
+
+# The models that can take over from the average, by name.
+RIVALS = {"Mb": _behavioural, "POPAN": _open}
+
+
+def _rivals(histories: Histories) -> Iterator[tuple[Fit, ModelRow]]:
+    """Mb, and POPAN where closure is rejected, with AICc on the scale of the conditional likelihoods."""
+    is_open = any(check.p_value < 0.001 for check in closure_test(histories.sampled()).values())
+    for name in ["Mb", *["POPAN"] * is_open]:
+        try:
+            fit = RIVALS[name](histories)
+        except NotEstimable:
+            continue
+        total, seen = fit.parameters["N"], histories.animals
+        if total.se and fit.loglik is not None:
+            size, missed = total.estimate, total.estimate - seen
+            of_count = (
+                gammaln(size + 1)
+                - gammaln(missed + 1)
+                + xlogy([seen, missed], [seen / size, missed / size]).sum()
+            )
+            loglik = fit.loglik - of_count * (name == "POPAN")
+            aicc = replace(fit, loglik=loglik, sample=histories.sampled().caught.size).aicc
+            yield fit, ModelRow(name, total.estimate, total.low, total.high, aicc)
+
+
 def _warnings(histories: Histories) -> tuple[str, ...]:
     warnings = []
     if any(check.p_value < 0.01 for check in closure_test(histories).values()):
         warnings.append(
             "Each animal's captures lie closer together in time than they would in a closed population. If "
-            "animals came and went, the estimate is of all that used the area; an open model would fit better."
+            "animals came and went, the estimate is of all that used the area; "
+            "an open model would fit better."
         )
     if lost := int(histories.losses.sum()):
         warnings.append(

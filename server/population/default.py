@@ -5,9 +5,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from fieldstation.core.captures import Histories
 from fieldstation.server.population import averaging, matches
-from fieldstation.server.population.closed import counts, fit_huggins, relative_effort
+from fieldstation.server.population.closed import counts, relative_effort
 from fieldstation.server.population.histories import (
     Calendar,
     Sampling,
@@ -129,7 +128,8 @@ def left_out(sampling: Sampling) -> tuple[str, ...]:
         )
     if outside := sum(not occasions.holds(sighting.time) for sighting in working):
         notes.append(
-            f"Only {occasions.start:%F} to {occasions.end - timedelta(seconds=1):%F} is used, which leaves out "
+            f"Only {occasions.start:%F} to {occasions.end - timedelta(seconds=1):%F} is used, "
+            "which leaves out "
             f"{outside} sightings. Over more than {CLOSED_DAYS} days a population is not taken to be closed."
         )
     if sampling.flank:
@@ -153,8 +153,9 @@ def fit_sampling(sampling: Sampling) -> Fit:
             ends = averaging.fit_candidates(frequencies, catches, effort).average()
             total = from_interval(*np.exp(matches.pool(np.log(ends))))
         else:
+            rival = averaging.RIVALS[naive.model]
             total = matches.allow_for_wrong_matches(
-                sampling, lambda each: _response(each.histories())
+                sampling, lambda each: rival(each.histories())
             ).parameters["N"]
         fit = replace(
             naive,
@@ -165,10 +166,6 @@ def fit_sampling(sampling: Sampling) -> Fit:
         )
     fit = replace(fit, facts={**fit.facts, "naive": {"N": naive.parameters["N"]}, "review": review})
     return _usable(_with_unmarked(sampling, fit))
-
-
-def _response(histories: Histories) -> Fit:
-    return fit_huggins(histories, {"p": "behaviour"})
 
 
 def _with_unmarked(sampling: Sampling, fit: Fit) -> Fit:
@@ -192,7 +189,8 @@ def _usable(fit: Fit) -> Fit:
     total = fit.parameters["N"]
     if not total.low or not total.high or total.high > WIDEST_RATIO * total.low:
         raise NotEstimable(
-            f"There are too few sure recaptures: the upper limit would be over {WIDEST_RATIO} times the lower."
+            f"There are too few sure recaptures: the upper limit would be over {WIDEST_RATIO} "
+            "times the lower."
         )
     return fit
 

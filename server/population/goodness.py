@@ -12,7 +12,7 @@ from fieldstation.server.population.results import Check
 # A table whose count can vary less than this is too sparse for a chi-square.
 _LEAST_VARIANCE = 0.5
 _MEANINGS = {
-    "3.SR": "newly marked animals are seen again less or more often than others, as when some only pass through",
+    "3.SR": "newly marked animals return less or more often than others, as when some only pass through",
     "3.Sm": "newly marked animals return sooner or later than others",
     "2.CT": "being caught changes the chance of being caught next time",
     "2.CL": "being caught changes the chance of capture for longer than one occasion",

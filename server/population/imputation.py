@@ -2,8 +2,8 @@
 
 A matcher's probability mixes what the photo showed with a guess at how often animals are new. Where it says
 what that guess was, the guess is replaced by a model of this survey: N animals whose rates of being seen
-follow a gamma distribution, each staying near where it was seen before. N, the gamma's shape and the links are
-drawn in turn (Gibbs sampling), in many chains at once, and all of a chain's links at once.
+follow a gamma distribution, each staying near where it was seen before. N, the gamma's shape and the links
+are drawn in turn (Gibbs sampling), in many chains at once, and all of a chain's links at once.
 """
 
 from collections.abc import Sequence
@@ -236,7 +236,7 @@ def _draw_population(
 
 
 def _room(links: Links, state: _State) -> np.ndarray:
-    """The prior weight of "not in the catalogue" (chains, links), where a typical known animal has about 1."""
+    """The prior weight of "not in the catalogue" (chains, links), where a known animal has about 1."""
     unseen, shape, loose = state.unseen, _SHAPES[state.shape, None], state.loose.sum(axis=1)[:, None]
     spare, is_new = unseen[:, None] + np.arange(2), state.parent[:, links.doubtful] == NEW
     unsure = links.doubtful >= links.catalogued

@@ -39,7 +39,8 @@ def jolly_seber_table(
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Estimates and standard errors of M (marked animals), N, phi and B (entrants); NaN where undefined.
 
-    `correction` is one of `CORRECTIONS`. The variances are those of Pollock and others (1990), and that of phi includes the chance in survival itself.
+    `correction` is one of `CORRECTIONS`. The variances are those of Pollock and others (1990), and that
+    of phi includes the chance in survival itself.
     """
     n, m, released, r, z = vars(summary).values()
     one = float(correction != "none")

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import networkx as nx
 import numpy as np
 
 from fieldstation.server.population.survey import Sighting
@@ -126,6 +125,8 @@ def _founders(sightings: Sequence[Sighting]) -> dict[str, int]:
 
     The matcher need not have worked in time order: the founder is the first that was not matched to its own.
     """
+    import networkx as nx  # slow to load, and capture files never need it
+
     own = defaultdict(list)
     for k, sighting in enumerate(sightings):
         if sighting.individual is not None:

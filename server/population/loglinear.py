@@ -32,7 +32,7 @@ LOGLINEAR_MODELS = ("m0", "mt", *(f"{base}-{shape}" for base in ("mh", "mth") fo
 
 
 def log_ways(log_odds: np.ndarray) -> np.ndarray:
-    """Row t, column k: the log of the summed odds of all ways to be caught k times in the first t occasions."""
+    """Row t, column k: the log of the summed odds of all ways to be caught k times in t occasions."""
     ways = np.full((len(log_odds) + 1, len(log_odds) + 1), -np.inf)
     ways[:, 0] = 0
     for occasion, odds in enumerate(log_odds):

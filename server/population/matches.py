@@ -18,7 +18,8 @@ from fieldstation.server.population.survey import Sighting
 # Beyond this share of sightings unsure or likely wrong, an estimate would rest on guesses.
 MOST_DOUBT = 0.5
 WRONG_MATCHES = (
-    "Identities may be wrong as often as the matcher's probabilities say; the estimate and its interval allow "
+    "Identities may be wrong as often as the matcher's probabilities say; "
+    "the estimate and its interval allow "
     "for that, and for the unsure sightings."
 )
 _REFITS = 20
@@ -55,7 +56,8 @@ def check_identities(sampling: Sampling) -> None:
         )
     if (share := doubtful_share(sampling)) > MOST_DOUBT:
         raise NotEstimable(
-            f"Identities are too unsure: {share:.0%} of the {len(sampling.sightings)} sightings are unmatched or "
+            f"Identities are too unsure: {share:.0%} of the {len(sampling.sightings)} sightings "
+            "are unmatched or "
             "likely to be wrong. If these animals have marks to tell them apart, review the unsure matches."
         )
 

@@ -59,7 +59,7 @@ class Outlook:
 
     Attributes:
         failed: The share of surveys that gave no estimate.
-        relative_se: The median standard error of density, over the density. Under 0.2 is usually thought good.
+        relative_se: The median standard error of density, over the density. Under 0.2 is thought good.
         bias: The median error of the estimate, over the true density.
         coverage: The share of the 95% intervals that held the truth.
     """

@@ -114,7 +114,7 @@ def _over_time(name: str, parameters: Mapping[str, Parameter]) -> str:
     for time, (key, parameter), (low, high) in zip(times, parameters.items(), ends, strict=True):
         chart.line([time, time], [low, min(high, chart.y[1])])
         chart.dot(time, parameter.estimate, tip=f"{key} = {parameter.estimate:.4g}", hollow=low == high)
-    chart.x_axis("occasion or period", round_ticks(*chart.x, whole=True))
+    chart.x_axis("occasion or period", round_ticks(*chart.x, whole=True, most=14))
     return chart.svg()
 
 
@@ -134,7 +134,7 @@ def _frequencies(histories: Histories, total: Parameter | None) -> str:
     if total:
         chart.box([-0.4, 0.4], [0, missed[0]], AMBER, 0.4, f"about {missed[0]:.0f} animals")
         chart.line([0, 0], np.minimum(missed[1:], top), AMBER)
-    chart.x_axis("occasions on which an animal was caught", round_ticks(*chart.x, whole=True))
+    chart.x_axis("occasions on which an animal was caught", round_ticks(*chart.x, whole=True, most=14))
     return chart.svg()
 
 
@@ -169,16 +169,15 @@ def density_map(surface: Surface, traps_xy: np.ndarray) -> str:
     density = np.bincount(tile, mask.covariates["density"]) / np.bincount(tile)
     top = np.percentile(density, 99.5)
     shades = np.minimum(density / top * 12, 11).astype(int)
-    width = chart.across(chart.x[0] + side) - chart.left
     for shade in np.unique(shades):
-        corners = origin + (tiles[shades == shade] + (0, 1)) * side
+        corners = origin + tiles[shades == shade] * side
         squares = "".join(
-            f"M{chart.across(x):g} {chart.down(y):g}h{width:.1f}v{width:.1f}h-{width:.1f}z"
+            f"M{chart.across(x):g} {chart.down(y):g}H{chart.across(x + side):g}"
+            f"V{chart.down(y + side):g}H{chart.across(x):g}z"
             for x, y in corners
         )
-        chart.parts.append(
-            f'<path d="{squares}" fill="{GREEN}" opacity="{(shade + 0.7) / 12:.2f}" shape-rendering="crispEdges"/>'
-        )
+        paint = f'fill="{GREEN}" opacity="{(shade + 0.7) / 12:.2f}" shape-rendering="crispEdges"'
+        chart.parts.append(f'<path d="{squares}" {paint}/>')
     for x, y in traps_xy:
         chart.dot(x, y, 1.8, "currentColor", hollow=True)
     for x, y in surface.centres:

@@ -104,7 +104,7 @@ def fit_robust(
 
 
 def _trials(histories: Histories, period: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Captures and misses (2, occasions) of the animals seen in a period: up to their first there, and after."""
+    """Captures and misses (2, occasions) of those seen in a period: up to their first there, and after."""
     caught, uncaught = np.zeros((2, 2, histories.occasions))
     gone = histories.losses[:, None] & (np.arange(histories.occasions) > histories.last[:, None])
     for own in (period == k for k in range(period[-1] + 1)):

@@ -92,7 +92,7 @@ def simulate_matcher(rng: np.random.Generator, survey: Survey, poor_share: float
 
 
 def _matched(survey: Survey, k: int, ratios: np.ndarray, given: np.ndarray) -> tuple[Sighting, np.ndarray]:
-    """The unnamed sighting with its candidates, and the chances of each individual and, last, of a new one."""
+    """The unnamed sighting with its candidates, and the chances of each individual, then of a new one."""
     filed = np.flatnonzero(given >= 0)
     evidence = np.bincount(given[filed], ratios[filed]) / np.bincount(given[filed])
     odds_new = _PRIOR_NEW / (1 - _PRIOR_NEW) * max(len(evidence), 1)

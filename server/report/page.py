@@ -14,7 +14,10 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.photos import decode_jpeg, encode_jpeg
 from fieldstation.server import effort
+from fieldstation.server.analysis import charts
+from fieldstation.server.analysis.summary import summarise as summarise_species
 from fieldstation.server.catalogue import surveys_of
+from fieldstation.server.population import plots
 from fieldstation.server.population.default import SurveyEstimate, estimate_survey
 from fieldstation.server.population.survey import Survey
 from fieldstation.server.report.summary import STANDING_FAILURES, Summary, summarise
@@ -87,6 +90,7 @@ def _species(store: StationStore, key: str, survey: Survey, estimate: SurveyEsti
         "named": store.value("SELECT named FROM species WHERE id = ?", key),
         "estimate": estimate,
         "sightings": sum(row["sightings"] for row in individuals) + len(unsure),
+        "visits": summarise_species(survey),
         "charts": _charts(survey, estimate),
         "individual_count": len(individuals),
         "individuals": [_individual(store, row) for row in individuals[:MAX_INDIVIDUALS]],
@@ -96,7 +100,14 @@ def _species(store: StationStore, key: str, survey: Survey, estimate: SurveyEsti
 
 
 def _charts(survey: Survey, estimate: SurveyEstimate) -> dict[str, str]:
-    return {}
+    drawn = {"Activity by hour": charts.activity_chart(survey), "Stations": charts.station_map(survey)}
+    if estimate.estimate is not None:
+        drawn = {
+            "Estimates": plots.models_chart(estimate),
+            "Recaptures": plots.frequencies_chart(survey),
+            **drawn,
+        }
+    return {"Discovery": charts.discovery_curve(survey), **drawn} if estimate.individuals else drawn
 
 
 def _individual(store: StationStore, row: Row) -> dict[str, Any]:

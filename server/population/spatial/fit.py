@@ -64,7 +64,7 @@ class SpatialFit:
 
 
 def fit_spatial(sessions: Sequence[Session], options: SpatialOptions | None = None) -> SpatialFit:
-    """Estimate density `D` (animals a hectare), detection (`g0` or `lambda0`) and its scale `sigma` (metres)."""
+    """Estimate density `D` (animals a hectare), detection (`g0` or `lambda0`) and `sigma` (metres)."""
     options = options or SpatialOptions()
     if options.buffer_m is not None and not 0 < options.buffer_m < 1e7:
         raise InputError(f"The buffer must be a positive number of metres, not {options.buffer_m:g}.")
@@ -135,7 +135,7 @@ def _as_detector(sessions: Sequence[Session], detector: Detector) -> tuple[list[
             session if detector == "count" else replace(session, detections=session.detections[firsts])
         )
     dropped = sum(len(a.detections) - len(b.detections) for a, b in zip(sessions, kept, strict=True))
-    message = f"{dropped} repeat captures within an occasion were dropped, as {detector} detectors cannot make them."
+    message = f"{detector} detectors record no repeats within an occasion, so {dropped} were dropped."
     return kept, [message] if dropped else []
 
 
@@ -190,7 +190,7 @@ def _search(
 
 
 def _start(model: SpatialModel, integrals: Sequence[Integral], sigma_m: float) -> np.ndarray:
-    """The detection rate that gives the observed captures an animal, and the density that gives their number."""
+    """The detection rate and density that give the observed numbers of captures and of animals."""
     shape = np.array([-7.0, math.log(sigma_m), math.log(4)])[: len(model.detection)]
     exposure = np.concatenate(
         [
@@ -226,8 +226,10 @@ def _mask_warnings(
 ) -> list[str]:
     if beyond > 0.05 and not options.buffer_m:
         raise NotEstimable(
-            f"{name} did not converge: the density keeps falling as the buffer grows, even at {buffer_m:,.0f} m. "
-            "The array is too small for these home ranges, or this function's tail too long. Give a habitat mask."
+            f"{name} did not converge: the density keeps falling as the buffer grows, "
+            f"even at {buffer_m:,.0f} m. "
+            "The array is too small for these home ranges, or this function's tail too long. "
+            "Give a habitat mask."
         )
     warnings = []
     if beyond > 10 * BUFFER_TOLERANCE:
@@ -259,9 +261,11 @@ def _results(name: str, model: SpatialModel, optimum: Optimum, integrals: Sequen
         sum(len(part.session.animals) for part in model.parts),
         (
             CLOSED + " Each session is a survey of its own." * (len(model.parts) > 1),
-            "Each animal keeps one round home range, whose centre lies in the mask, independently of the others.",
+            "Each animal keeps one round home range, whose centre lies in the mask, "
+            "independently of the others.",
             f"Detection falls with distance from that centre as a {model.function.shape} curve.",
-            "The interval of D (animals a hectare) is for the density of such habitat, not of this one patch.",
+            "The interval of D (animals a hectare) is for the density of such habitat, "
+            "not of this one patch.",
             MARKS_LAST,
         ),
         doubts(wanted, parameters),

@@ -1,0 +1,220 @@
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fieldstation.cli.main import Commands, Result, add_command
+
+if TYPE_CHECKING:
+    from fieldstation.server.population.histories import Calendar
+    from fieldstation.workflows.captures import Reading
+
+_MODELS = (
+    "auto (the default), chapman, m0, mt, mb, mh2, mth2, chao, jackknife, huggins, "
+    "loglinear-mth-poisson2 and "
+    "its kin, cjs, popan, jolly-seber, robust, secr, resight, occupancy"
+)
+_REVIEW_SHOWN = 10
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "estimate", "Estimate abundance, density or survival.", _estimate, _describe
+    )
+    _add_reading(parser)
+    parser.add_argument("--model", default="auto", metavar="M", help=_MODELS)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write the result, charts and maps here")
+    model = parser.add_argument_group("the model")
+    model.add_argument(
+        "--vary",
+        action="append",
+        type=_formula,
+        default=[],
+        metavar="P=FORMULA",
+        help="such as 'phi=group*time'",
+    )
+    model.add_argument("--compare", action="store_true", help="choose among the usual variants by AICc")
+    model.add_argument("--naive", action="store_true", help="take a station's identities as right")
+    model.add_argument("--mask", type=Path, metavar="F", help="secr: the habitat's cells")
+    model.add_argument("--cell-ha", type=float, help="secr: the area of a cell (default: from the grid)")
+    model.add_argument(
+        "--buffer", type=float, metavar="M", help="secr: in metres (default: chosen and checked)"
+    )
+    model.add_argument("--detector", metavar="T", help="secr: proximity, count or multi")
+    model.add_argument(
+        "--function", help="secr: halfnormal, exponential or hazard-rate; hazard-... for a rate"
+    )
+    model.add_argument("--conditional", action="store_true", help="secr: use the conditional likelihood")
+    model.add_argument("--emigration", help="robust: none, random (the default) or markov")
+    model.add_argument("--correction", help="jolly-seber: pollock (the default), seber or none")
+    model.add_argument("--marks", type=int, help="resight: how many animals are marked")
+    model.add_argument("--unmarked", type=int, help="resight: the sightings of unmarked animals")
+
+    parser = add_command(
+        commands, "histories", "Write capture histories for MARK, secr or a spreadsheet.", _histories
+    )
+    _add_reading(parser)
+    parser.add_argument("--out", type=Path, required=True, help="a .inp or .csv file, or a folder for secr")
+    parser.add_argument("--format", choices=["inp", "csv", "secr"], help="default: as the name of --out says")
+
+    parser = add_command(
+        commands,
+        "analyse",
+        "Write rates, occupancy, activity, networks and ranges.",
+        _analyse,
+        _describe_analyses,
+    )
+    parser.add_argument("station", type=Path)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--gap", type=float, default=30, metavar="MINUTES", help="between independent events (30)"
+    )
+    _add_calendar(parser)
+
+    parser = add_command(
+        commands, "plan", "Simulate the precision of a camera survey.", _plan, _describe_plans
+    )
+    parser.add_argument("--cameras", type=int, nargs="+", required=True)
+    parser.add_argument("--days", type=int, nargs="+", required=True)
+    parser.add_argument("--density", type=float, required=True, help="animals a square kilometre")
+    parser.add_argument("--sigma", type=float, required=True, help="the scale of movement, in metres")
+    parser.add_argument("--g0", type=float, required=True, help="daily chance of a photo at a range's centre")
+    parser.add_argument("--spacing", type=float, help="metres between cameras (default: 2 sigma)")
+    parser.add_argument("--runs", type=int, default=100, help="surveys to simulate for each design (100)")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", type=Path, nargs="+", help="a station, a MARK .inp, a CSV, or secr capture files"
+    )
+    data = parser.add_argument_group("the data")
+    data.add_argument(
+        "--traps", type=Path, action="append", default=[], metavar="F", help="repeat it for each session"
+    )
+    data.add_argument("--groups", type=int, help="how many columns of a MARK file are groups")
+    data.add_argument("--occasions", type=int, help="how many there were, if the last caught nothing")
+    data.add_argument("--session", help="use this session only")
+    data.add_argument("--species", help="which of a station's species")
+    data.add_argument(
+        "--intervals", type=_numbers, default=(), help="times between occasions, such as 1,1,2.5"
+    )
+    data.add_argument(
+        "--secondary", type=_counts, default=(), help="occasions in each primary period, such as 5"
+    )
+    _add_calendar(parser)
+
+
+def _add_calendar(parser: argparse.ArgumentParser) -> None:
+    days = parser.add_argument_group("a station's occasions")
+    days.add_argument("--occasion-days", type=float, default=1.0, help="their length (1)")
+    days.add_argument("--start-hour", type=int, default=0, help="the local hour at which they start (0)")
+    days.add_argument("--first-day", type=date.fromisoformat, metavar="YYYY-MM-DD")
+    days.add_argument("--last-day", type=date.fromisoformat, metavar="YYYY-MM-DD")
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.replace(",", " ").split()))
+
+
+def _counts(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.replace(",", " ").split()))
+
+
+def _formula(text: str) -> tuple[str, str]:
+    parameter, _, formula = text.replace("~", "=", 1).partition("=")
+    if not formula.strip():
+        raise argparse.ArgumentTypeError(f"'{text}' should look like phi=time")
+    return parameter.strip(), formula.strip("= ")
+
+
+def _given(kind: type, args: argparse.Namespace) -> dict[str, Any]:
+    return {field.name: getattr(args, field.name) for field in fields(kind) if field.name in args}
+
+
+def _calendar(args: argparse.Namespace) -> "Calendar":
+    from fieldstation.server.population.histories import Calendar
+
+    return Calendar(**_given(Calendar, args))
+
+
+def _reading(args: argparse.Namespace) -> "Reading":
+    from fieldstation.workflows.captures import Reading
+
+    return Reading(**_given(Reading, args), calendar=_calendar(args))
+
+
+def _estimate(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.estimate import Fitting, estimate
+
+    fitting = Fitting(**_given(Fitting, args) | {"vary": dict(args.vary)})
+    return estimate(args.data, args.model, _reading(args), fitting, args.out).as_dict()
+
+
+def _histories(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.captures import write_captures
+
+    return {"files": list(map(str, write_captures(args.data, args.out, args.format, _reading(args))))}
+
+
+def _analyse(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.analyse import analyse
+
+    results = map(asdict, analyse(args.station, args.out, args.gap, _calendar(args)))
+    return {"species": [result.pop("summary") | result for result in results]}
+
+
+def _plan(args: argparse.Namespace) -> Result:
+    from fieldstation.workflows.plan import plan
+
+    outlooks = plan(
+        args.cameras, args.days, args.density, args.sigma, args.g0, args.spacing, args.runs, args.seed
+    )
+    return {"designs": list(map(asdict, outlooks))}
+
+
+def _table(rows: Sequence[Result], *columns: str) -> list[str]:
+    def cell(value: Any) -> str:
+        value = value["estimate"] if isinstance(value, dict) else value
+        return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    cells = [columns, *([cell(row[column]) for column in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def _describe(fit: Result) -> str:
+    named = [{"parameter": name, **value} for name, value in fit["parameters"].items()]
+    naive = fit.get("naive", {})
+    named += [{"parameter": f"naive {name}", **naive[name]} for name in ("N", "D", "phi") if name in naive]
+    facts = ("species", "animals", "recaptures", "occasions", "sessions", "buffer_m", "loglik", "aicc")
+    lines = [fit["model"], "", *_table(named, "parameter", "estimate", "se", "low", "high"), ""]
+    lines += _table([fit], *(name for name in facts if fit.get(name) is not None))
+    if fit["models"]:
+        lines += ["", *_table(fit["models"], "model", "estimate", "low", "high", "aicc", "weight")]
+        lines += [f"{row['model']}: {row['problem']}" for row in fit["models"] if row["problem"]]
+    if fit["tests"]:
+        tests = [{"test": name, **value} for name, value in fit["tests"].items()]
+        lines += ["", *_table(tests, "test", "statistic", "df", "p_value")]
+    if fit.get("review"):
+        lines += [
+            "",
+            "Review these matches first:",
+            *_table(fit["review"][:_REVIEW_SHOWN], "sighting", "shift"),
+        ]
+    lines += ["", "Assumptions:", *(f"  {text}" for text in fit["assumptions"])]
+    return "\n".join(lines + [f"Warning: {text}" for text in fit["warnings"]])
+
+
+def _describe_analyses(result: Result) -> str:
+    columns = "species", "events", "mean_group_size", "rate", "places_seen", "occupancy", "folder"
+    return "\n".join(_table(result["species"], *columns))
+
+
+def _describe_plans(result: Result) -> str:
+    return "\n".join(_table(result["designs"], *result["designs"][0]))

@@ -1,0 +1,108 @@
+"""Every model by name, and choosing among a family's usual variants by AICc."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from fieldstation.core.captures import Histories
+from fieldstation.core.errors import InputError
+from fieldstation.server.population import formula
+from fieldstation.server.population.averaging import fit_default
+from fieldstation.server.population.closed import CLOSED_MODELS, fit_closed, fit_huggins
+from fieldstation.server.population.frequencies import fit_chao, fit_chapman, fit_jackknife
+from fieldstation.server.population.jolly_seber import fit_jolly_seber
+from fieldstation.server.population.loglinear import LOGLINEAR_MODELS, fit_loglinear
+from fieldstation.server.population.open_models import fit_cjs, fit_popan
+from fieldstation.server.population.results import Fit, ModelRow, NotEstimable, akaike_weights
+from fieldstation.server.population.robust import EMIGRATION, fit_robust
+
+_PLAIN: dict[str, Callable[[Histories], Fit]] = {
+    "auto": fit_default,
+    "chapman": fit_chapman,
+    **{name: partial(fit_closed, model=name) for name in CLOSED_MODELS},
+    "chao": fit_chao,
+    "jackknife": fit_jackknife,
+    **{f"loglinear-{name}": partial(fit_loglinear, model=name) for name in LOGLINEAR_MODELS},
+}
+OPEN_MODELS = ("cjs", "popan", "jolly-seber", "robust")
+MODELS = (*_PLAIN, "huggins", *OPEN_MODELS, "secr", "resight", "occupancy")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A model with its settings. Each family reads only those that apply to it."""
+
+    model: str
+    formulas: formula.Formulas = field(default_factory=dict)
+    function: str = "halfnormal"
+    emigration: str = "random"
+    correction: str = "pollock"
+
+    @property
+    def label(self) -> str:
+        own = {"secr": [self.function], "robust": [f"emigration {self.emigration}"]}.get(self.model, [])
+        return " ".join([*own, *(f"{name}({text or '.'})" for name, text in self.formulas.items())])
+
+
+def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
+    """The known name that was given, in any case."""
+    name = given.strip().lower().replace("_", "-")
+    if name not in known:
+        likely = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
+        raise InputError(f"Unknown {what} '{given}'.{likely} Choose from: {', '.join(known)}.")
+    return name
+
+
+def fit_histories(histories: Histories, variant: Variant) -> Fit:
+    """Fit any model that needs no places."""
+    if variant.model == "robust":
+        return fit_robust(histories, variant.formulas, variant.emigration)
+    if variant.model == "jolly-seber":
+        return fit_jolly_seber(histories, variant.correction)
+    if variant.model in _PLAIN:
+        return _PLAIN[variant.model](histories)
+    return {"huggins": fit_huggins, "cjs": fit_cjs, "popan": fit_popan}[variant.model](
+        histories, variant.formulas
+    )
+
+
+def usual_variants(base: Variant, covariates: tuple[str, ...]) -> list[Variant]:
+    """The variants that are usually compared. Formulas that `base` gives are kept in all of them."""
+    if base.model == "secr":
+        return [replace(base, function=name) for name in ("halfnormal", "exponential", "hazard-rate")]
+    if base.model == "robust":
+        return [replace(base, emigration=name) for name in EMIGRATION]
+    if base.model == "huggins":
+        choices = [{"p": text} for text in ("", "time", "behaviour", *covariates)]
+    else:
+        texts = ["", "time", *(["group", "group*time"] if "group" in covariates else [])]
+        # POPAN's likelihood has another constant once groups enter it, so all its variants must share them.
+        entry = {"pent": "group+time" if "group" in covariates else "time"} if base.model == "popan" else {}
+        choices = [{"phi": phi, "p": p, **entry} for phi in texts for p in texts]
+    variants = [replace(base, formulas={**choice, **base.formulas}) for choice in choices]
+    return list({variant.label: variant for variant in variants}.values())
+
+
+def best_by_aicc(
+    variants: list[Variant], fit: Callable[[Variant], Fit]
+) -> tuple[Variant, tuple[ModelRow, ...]]:
+    """The variant with the least AICc, and the table. Rows show N, D or phi where there is just one."""
+    fits: dict[str, Fit] = {}
+    failures = []
+    for variant in variants:
+        try:
+            fits[variant.label] = fit(variant)
+        except NotEstimable as error:
+            failures.append(ModelRow(variant.label, problem=str(error)))
+    aiccs: Mapping[str, float] = {label: each.aicc for label, each in fits.items() if each.aicc is not None}
+    if not aiccs:
+        raise NotEstimable(
+            failures[0].problem if failures else "There are too few animals to compare models."
+        )
+    rows = []
+    for label, weight in sorted(akaike_weights(aiccs).items(), key=lambda item: aiccs[item[0]]):
+        name, main = next(iter(fits[label].parameters.items()))
+        ends = (None, None, None) if "[" in name else (main.estimate, main.low, main.high)
+        rows.append(ModelRow(label, *ends, aiccs[label], weight))
+    return next(variant for variant in variants if variant.label == rows[0].model), (*rows, *failures)

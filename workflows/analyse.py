@@ -1,0 +1,134 @@
+"""Tables and charts of every species of a station: events, rates, occupancy, activity, company and ranges."""
+
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.core.formats.table import write_table
+from fieldstation.server.analysis import activity, association, charts, ranges
+from fieldstation.server.analysis.summary import (
+    DEFAULT_GAP_MINUTES,
+    Event,
+    SpeciesSummary,
+    detection_history,
+    independent_events,
+    summarise,
+)
+from fieldstation.server.population.histories import Calendar, survey_occasions
+from fieldstation.server.population.results import Parameter
+from fieldstation.server.population.survey import Survey
+from fieldstation.workflows.captures import station_surveys
+
+
+@dataclass(frozen=True)
+class SpeciesAnalysis:
+    """`folder` holds its files. `association_p` is small where animals have preferred companions."""
+
+    summary: SpeciesSummary
+    activity_level: Parameter | None
+    association_p: float | None
+    folder: Path
+
+
+def analyse(
+    station: Path, out: Path, gap_minutes: float = DEFAULT_GAP_MINUTES, calendar: Calendar | None = None
+) -> list[SpeciesAnalysis]:
+    """Write `summary.csv`, `activity-overlap.csv` and a folder for each species into `out`."""
+    surveys = station_surveys(station)
+    if not surveys:
+        raise InputError(f"{station}: it has no sightings with a place and a time.")
+    return analyse_surveys(surveys, out, gap_minutes, calendar)
+
+
+def analyse_surveys(
+    surveys: Sequence[Survey],
+    out: Path,
+    gap_minutes: float = DEFAULT_GAP_MINUTES,
+    calendar: Calendar | None = None,
+) -> list[SpeciesAnalysis]:
+    """As `analyse`, for surveys from anywhere."""
+    results, hours = [], {}
+    for number, survey in enumerate(surveys, 1):
+        folder = out / (f"{number}-" + re.sub(r"\W+", "-", survey.species)[:40]).rstrip("-")
+        events = independent_events(survey, gap_minutes)
+        summary = summarise(survey, gap_minutes, calendar)
+        _write_detections(folder, survey, events, calendar)
+        write_atomically(folder / "activity.svg", charts.activity_chart(survey, gap_minutes).encode())
+        write_atomically(folder / "stations.svg", charts.station_map(survey, gap_minutes).encode())
+        level = None
+        if len(events) >= activity.LEAST_EVENTS:
+            hours[survey.species] = activity.clock_hours(events)
+            level = activity.activity_level(hours[survey.species])
+        identified = any(event.individuals for event in events)
+        p_value = _write_individuals(folder, survey, events) if identified else None
+        results.append(SpeciesAnalysis(summary, level, p_value, folder))
+    _write_summary(out / "summary.csv", results)
+    overlaps = [
+        (a, b, activity.activity_overlap(hours[a], hours[b])) for a, b in itertools.combinations(hours, 2)
+    ]
+    write_table(out / "activity-overlap.csv", ["species", "other_species", "overlap"], overlaps)
+    return results
+
+
+def _write_detections(
+    folder: Path, survey: Survey, events: Sequence[Event], calendar: Calendar | None
+) -> None:
+    write_table(
+        folder / "events.csv",
+        ["place", "start", "end", "group_size", "individuals"],
+        [
+            (e.place, e.start.isoformat(), e.end.isoformat(), e.group_size, "|".join(e.individuals))
+            for e in events
+        ],
+    )
+    occasions = survey_occasions(survey, calendar)
+    seen, usage = detection_history(survey, occasions)
+    starts = (occasions.start + k * occasions.length for k in range(occasions.count))
+    header = ["place", *(start.isoformat(timespec="minutes").removesuffix("T00:00") for start in starts)]
+    for name, values in (
+        ("detections", np.where(usage > 0, np.where(seen, "1", "0"), "NA")),
+        ("effort", usage.round(4)),
+    ):
+        rows = ([place.name, *row] for place, row in zip(survey.places, values.tolist(), strict=True))
+        write_table(folder / f"{name}.csv", header, rows)
+
+
+def _write_individuals(folder: Path, survey: Survey, events: Sequence[Event]) -> float | None:
+    network = association.social_network(survey)
+    pairs = (list(vars(pair).values()) for pair in network.pairs)
+    write_table(
+        folder / "associations.csv", ["first", "second", "together", "simple_ratio", "half_weight"], pairs
+    )
+    files = {
+        "network.graphml": association.graphml(network),
+        "network.svg": charts.network_chart(network).encode(),
+        "discovery.svg": charts.discovery_curve(survey).encode(),
+        "ranges.geojson": json.dumps(ranges.geojson(ranges.home_ranges(survey.places, events))).encode(),
+    }
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    return network.p_value
+
+
+def _write_summary(path: Path, results: Sequence[SpeciesAnalysis]) -> None:
+    rows = []
+    for result in results:
+        row = {
+            **vars(result.summary),
+            "activity_level": result.activity_level,
+            "association_p": result.association_p,
+        }
+        for name in ("rate", "occupancy", "detection", "activity_level"):
+            value = row.pop(name)
+            row |= {
+                name + end: value and getattr(value, end[1:] or "estimate") for end in ("", "_low", "_high")
+            }
+        rows.append(row)
+    write_table(path, list(rows[0]) if rows else [], [list(row.values()) for row in rows])

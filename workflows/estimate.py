@@ -1,0 +1,224 @@
+"""Fit a population model to a station, or to MARK, secr or CSV files, which need no model bundle."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from fieldstation.core.captures import DETECTORS, Detector, Histories, Session
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.core.formats import secr
+from fieldstation.core.formats.table import write_table
+from fieldstation.server.analysis.occupancy import fit_occupancy
+from fieldstation.server.analysis.summary import detection_history
+from fieldstation.server.population import choice, plots
+from fieldstation.server.population.choice import Variant, one_of
+from fieldstation.server.population.default import closed_sampling, fit_sampling, left_out
+from fieldstation.server.population.histories import as_session, sample, survey_occasions
+from fieldstation.server.population.jolly_seber import CORRECTIONS
+from fieldstation.server.population.matches import allow_for_wrong_matches
+from fieldstation.server.population.resight import fit_bowden
+from fieldstation.server.population.results import Fit, NotEstimable
+from fieldstation.server.population.robust import EMIGRATION
+from fieldstation.server.population.spatial.detection import DETECTION_FUNCTIONS
+from fieldstation.server.population.spatial.fit import SpatialFit, SpatialOptions, fit_spatial
+from fieldstation.server.population.spatial.surfaces import surface
+from fieldstation.server.population.survey import Survey
+from fieldstation.workflows.captures import Reading, as_paths, histories_of, read_data, refuse_to_overwrite
+
+_WITH_FORMULAS = ("huggins", "cjs", "popan", "robust", "secr")
+_APPLIES_TO = {
+    **dict.fromkeys(("mask", "cell_ha", "buffer", "detector", "function", "conditional"), ("secr",)),
+    **dict.fromkeys(("vary", "compare"), _WITH_FORMULAS),
+    **dict.fromkeys(("marks", "unmarked"), ("resight",)),
+    "emigration": ("robust",),
+    "correction": ("jolly-seber",),
+}
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A model's settings. One that does not apply to the model is refused, not ignored.
+
+    Attributes:
+        vary: What each parameter depends on, such as {"phi": "group*time"}.
+        compare: Fit the family's usual variants, and report the one with the least AICc.
+        naive: Take a station's identities as right, and drop its unsure sightings.
+        buffer: In metres. `cell_ha` is the area of a mask's cell, if not that of its grid.
+        function: The detection function, and `detector` the type of detector; see `SpatialOptions`.
+        marks: For mark-resight, the number of marked animals; `unmarked` counts sightings of the others.
+    """
+
+    vary: Mapping[str, str] = field(default_factory=dict)
+    compare: bool = False
+    naive: bool = False
+    mask: Path | None = None
+    cell_ha: float | None = None
+    buffer: float | None = None
+    detector: str | None = None
+    function: str | None = None
+    conditional: bool = False
+    emigration: str | None = None
+    correction: str | None = None
+    marks: int | None = None
+    unmarked: int | None = None
+
+
+def estimate(
+    data: Path | str | Sequence[Path | str],
+    model: str = "auto",
+    reading: Reading | None = None,
+    fitting: Fitting | None = None,
+    out: Path | None = None,
+) -> Fit:
+    """Fit `model`, one of `choice.MODELS`. With `out`, a folder, also write the result, its charts and maps.
+
+    `auto` is the default rule for closed populations; given traps, `secr` with the best detection function.
+    Raises InputError for bad input, and its subclass NotEstimable when the data cannot support the model.
+    """
+    paths, reading, fitting = as_paths(data), reading or Reading(), fitting or Fitting()
+    model = one_of("model", model, choice.MODELS)
+    if model == "auto" and (reading.traps or fitting.mask):
+        model, fitting = "secr", replace(fitting, compare=fitting.function is None)
+    variant, options, read = _variant(model, fitting), _spatial_options(fitting), read_data(paths, reading)
+    if isinstance(read, Survey):  # a camera does not hold on to what it sees
+        options = replace(options, detector=options.detector or "proximity")
+    job = _Job(variant, reading, fitting, options)
+    try:
+        fit, captures, variant = job.on_survey(read) if isinstance(read, Survey) else job.on_captures(read)
+    except NotEstimable as error:
+        raise NotEstimable(f"{paths[0]}: {error}") from None
+    if out:
+        inputs = [*paths, *reading.traps, fitting.mask]
+        texts = {"estimate.json": json.dumps(fit.as_dict(), indent=1)}
+        if variant.model == "secr":
+            texts |= _write_maps(out, job.spatial(captures, variant), inputs)
+        else:
+            charts = plots.model_charts(fit, histories_of(captures, reading))
+            texts |= {re.sub(r"\W", "", name) + ".svg": svg for name, svg in charts.items()}
+        refuse_to_overwrite([out / name for name in texts], inputs)
+        for name, text in texts.items():
+            write_atomically(out / name, text.encode())
+    return fit
+
+
+def _variant(model: str, fitting: Fitting) -> Variant:
+    for name, models in _APPLIES_TO.items():
+        if getattr(fitting, name) != getattr(Fitting(), name) and model not in models:
+            raise InputError(f"The setting '{name}' does not apply to {model}, only to {', '.join(models)}.")
+    return Variant(
+        model,
+        fitting.vary,
+        one_of("detection function", fitting.function or "halfnormal", tuple(DETECTION_FUNCTIONS)),
+        one_of("kind of emigration", fitting.emigration or "random", tuple(EMIGRATION)),
+        one_of("correction", fitting.correction or "pollock", CORRECTIONS),
+    )
+
+
+def _spatial_options(fitting: Fitting) -> SpatialOptions:
+    if fitting.cell_ha is not None and not (fitting.mask and 0 < fitting.cell_ha < 1e9):
+        raise InputError("The area of a cell must be a positive number of hectares, and needs a mask.")
+    return SpatialOptions(
+        cast(Detector, one_of("type of detector", fitting.detector, DETECTORS)) if fitting.detector else None,
+        mask=replace(secr.read_mask(Path(fitting.mask)), cell_ha=fitting.cell_ha) if fitting.mask else None,
+        buffer_m=fitting.buffer,
+        conditional=fitting.conditional,
+    )
+
+
+Captures = Histories | Sequence[Session]
+
+
+@dataclass(frozen=True)
+class _Job:
+    variant: Variant
+    reading: Reading
+    fitting: Fitting
+    options: SpatialOptions
+
+    def spatial(self, captures: Captures, variant: Variant) -> SpatialFit:
+        if isinstance(captures, Histories):
+            raise InputError(
+                "secr needs to know where each capture was: give a list of captures, and --traps."
+            )
+        return fit_spatial(
+            captures, replace(self.options, function=variant.function, formulas=variant.formulas)
+        )
+
+    def fit(self, captures: Captures, variant: Variant) -> Fit:
+        if variant.model == "secr":
+            return self.spatial(captures, variant).fit
+        histories = histories_of(captures, self.reading)
+        if variant.model == "occupancy":
+            raise InputError(
+                "Occupancy is fitted to a station, which knows the places where nothing was seen."
+            )
+        if variant.model != "resight":
+            return choice.fit_histories(histories, variant)
+        if self.fitting.marks is None or self.fitting.unmarked is None:
+            raise InputError(
+                "Mark-resight needs --marks (marked animals) and --unmarked (sightings of the others)."
+            )
+        seen = (
+            histories.caught.sum(axis=1)
+            if isinstance(captures, Histories)
+            else np.bincount(captures[0].detections[:, 0])
+        )
+        return fit_bowden(seen, self.fitting.marks, self.fitting.unmarked)
+
+    def on_captures(self, captures: Captures) -> tuple[Fit, Captures, Variant]:
+        if not self.fitting.compare:
+            return self.fit(captures, self.variant), captures, self.variant
+        covariates = tuple((captures if isinstance(captures, Histories) else captures[0]).covariates)
+        variants = choice.usual_variants(self.variant, covariates)
+        best, table = choice.best_by_aicc(variants, lambda variant: self.fit(captures, variant))
+        return replace(self.fit(captures, best), models=table), captures, best
+
+    def on_survey(self, survey: Survey) -> tuple[Fit, Captures, Variant]:
+        model, calendar = self.variant.model, self.reading.calendar
+        if model in (*choice.OPEN_MODELS, "occupancy"):
+            sampling = sample(survey, survey_occasions(survey, calendar))
+        else:
+            sampling = closed_sampling(survey, calendar)
+        captures, variant = [as_session(sampling)], self.variant
+        if model == "occupancy":
+            return fit_occupancy(*detection_history(survey, sampling.occasions)), captures, variant
+        if model == "auto" and not self.fitting.naive:
+            fit = fit_sampling(sampling)
+        else:
+            fit, _, variant = self.on_captures(captures)
+            if not self.fitting.naive:
+                pooled = allow_for_wrong_matches(sampling, lambda session: self.fit([session], variant))
+                fit = replace(pooled, models=fit.models)
+        facts = {**fit.facts, "species": survey.species, "start": sampling.occasions.start.isoformat()}
+        return replace(fit, warnings=left_out(sampling) + fit.warnings, facts=facts), captures, variant
+
+
+def _write_maps(out: Path, result: SpatialFit, inputs: Sequence[Path | None]) -> dict[str, str]:
+    """Write each session's density, mask and range centres. Returns the charts, by file name."""
+    charts = {"detection.svg": plots.detection_chart(result)}
+    for k, part in enumerate(result.model.parts):
+        tag, mapped = f"-{k + 1}" * (len(result.model.parts) > 1), surface(result, k)
+        tables = {
+            f"density{tag}.csv": (mapped.mask.xy, mapped.mask.covariates),
+            f"centres{tag}.csv": (
+                mapped.centres,
+                {"animal": np.array(part.session.animals), "sd_m": mapped.uncertainty_m},
+            ),
+        }
+        refuse_to_overwrite([out / name for name in (*tables, f"mask{tag}.txt")], inputs)
+        for name, (xy, values) in tables.items():
+            columns = {"x": xy[:, 0], "y": xy[:, 1], **values}
+            if result.plane:
+                columns |= dict(zip(("longitude", "latitude"), result.plane.degrees(xy).T, strict=True))
+            write_table(
+                out / name, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True)
+            )
+        secr.write_mask(out / f"mask{tag}.txt", replace(mapped.mask, covariates={}))
+        charts[f"density{tag}.svg"] = plots.density_map(mapped, part.session.traps.xy)
+    return charts
