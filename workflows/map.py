@@ -240,7 +240,7 @@ class _Job:
             }
         rows, classes = [np.empty((0, 8))], ["animal"]
         if tracks or (self.animals and self.drone.model):
-            eyes = Eyes(self.drone, tracks and read_mot(tracks))
+            eyes = Eyes(self.drone, read_mot(tracks) if tracks else None)
             classes, count = eyes.classes, 0
             for frame, view in progress(views.items(), "Finding animals", len(views)):
                 pixels = np.empty((0, 0, 3), np.uint8) if tracks else read_photo(view.path)

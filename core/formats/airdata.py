@@ -30,7 +30,7 @@ _ALIASES = {
 
 def read_flight_table(path: Path) -> FlightLog:
     """Read a flight table, in feet or metres. A row that is cut short or garbled is dropped and counted."""
-    optional = {name: [] for name in NUMBERS} | _ALIASES
+    optional: dict[str, list[str]] = {name: [] for name in NUMBERS} | _ALIASES
     table = read_table(path, {"latitude": ["lat"], "longitude": ["lon", "lng"]}, optional)
     airdata = "time_ms" in table.positions
     if not airdata and "time_s" not in table.positions:

@@ -38,7 +38,7 @@ class Eyes:
             # A general detector's guess at a species from above is worth nothing.
             self._knows_species = detector.bundle.manifest.layout == "centres"
             self.classes = detector.bundle.manifest.classes if self._knows_species else self.classes
-        self.pose = settings.pose and PoseEstimator(open_bundle(settings.pose, "pose"), threads)
+        self.pose = PoseEstimator(open_bundle(settings.pose, "pose"), threads) if settings.pose else None
         self._classifier = None
         if settings.classifier:
             self._embedder = Embedder(default_embedder(), threads)
@@ -65,8 +65,10 @@ class Eyes:
 
     def keypoints(self, frame: Frame, animals: list[Animal]) -> list[list[float]]:
         """Rows of `Leg.keypoints`."""
+        if self.pose is None:
+            return []
         rows = []
-        for animal in animals if self.pose else ():
+        for animal in animals:
             pose = self.pose.estimate(frame.pixels, animal.box)
             sure = np.where(pose.scores[:, None] >= SURE, pose.keypoints, np.nan)
             rows.append([frame.index, animal.track, *sure.ravel().tolist()])

@@ -73,7 +73,12 @@ def watch_recording(
             return count
         if watcher is None:
             flight = _flight(
-                recording.name, recording.media, frame, log and log.began(recording.zone), settings, eyes
+                recording.name,
+                recording.media,
+                frame,
+                log.began(recording.zone) if log else None,
+                settings,
+                eyes,
             )
             reporting = Reporting(settings.area, settings.report_every_s)
             report = FlightReport(store, recording.key(eyes), flight, eyes, reporting)
@@ -102,7 +107,7 @@ def _no_fix(_time_s: float) -> Fix | None:
 def recording_of(video: Path, settings: DroneSettings) -> Recording:
     header = read_header(video)
     path = settings.log or file_beside(video, LOG_SUFFIXES)
-    log = path and read_flight_log(path)
+    log = read_flight_log(path) if path else None
     if log:
         offset_s = settings.log_offset_s
         if offset_s is None and (offset_s := log.video_start_s(header.frames / header.fps)) is None:
@@ -171,5 +176,5 @@ def _flight(
         began=began,
         classes=eyes.classes,
         keypoints=list(skeleton.parts) if skeleton else [],
-        body_axis=skeleton and (skeleton.front, skeleton.back),
+        body_axis=(skeleton.front, skeleton.back) if skeleton else None,
     )

@@ -130,8 +130,8 @@ class FlightReport:
             species=species,
             beside=[f"{self._key}/{other}" for other in others[:_MOST_BESIDE]],
             after_s=round(animal.crop_s, 2),
-            latitude=placing and placing.latitude,
-            longitude=placing and placing.longitude,
+            latitude=placing.latitude if placing else None,
+            longitude=placing.longitude if placing else None,
         )
         with self._store.transaction():
             self._store.put(f"{self._key}/{animal.track}", sighting, crop)

@@ -19,10 +19,10 @@ class WatchSettings(Settings):
     """A bundle that names each track's species or age-sex class from its best crop."""
     pose: Path | None = None
     """A bundle that finds keypoints, for heading, head direction and body length."""
-    detect_every_s: float = Field(0.33, gt=0, le=1)
+    detect_every_s: float = Field(default=0.33, gt=0, le=1)
     """Optical flow carries the boxes in between. Longer is faster, but finds newcomers later."""
-    pose_every_s: float = Field(1.0, gt=0)
-    anchor_step: float = Field(0.15, ge=0.02, le=0.4)
+    pose_every_s: float = Field(default=1.0, gt=0)
+    anchor_step: float = Field(default=0.15, ge=0.02, le=0.4)
     """How far the picture moves between anchor frames, as a share of its short side."""
 
 
@@ -34,18 +34,18 @@ class DroneSettings(WatchSettings):
     telemetry: str | None = None
     """Live telemetry: `udp:HOST:PORT` to listen on, or a serial port."""
     protocol: Literal["mavlink", "nmea"] = "mavlink"
-    baud: int = Field(57600, gt=0)
+    baud: int = Field(default=57600, gt=0)
     log: Path | None = None
     """The flight log of `video`. By default the file of the same name beside it."""
-    log_offset_s: float | None = Field(None, allow_inf_nan=False)
+    log_offset_s: float | None = Field(default=None, allow_inf_nan=False)
     """How far into the log the video begins. By default where the log says, or else at its start."""
-    focal_35mm: float | None = Field(None, ge=5, le=2000)
+    focal_35mm: float | None = Field(default=None, ge=5, le=2000)
     """For telemetry that does not give it, as MAVLink and NMEA do not."""
     zone: str | None = None
     """The time zone of a log whose clock has none: +03:00, or Africa/Nairobi."""
-    area: str = Field("drone survey", min_length=1, max_length=200)
+    area: str = Field(default="drone survey", min_length=1, max_length=200)
     """The place that the flights count towards in the catalogue."""
-    report_every_s: float = Field(2.0, gt=0)
+    report_every_s: float = Field(default=2.0, gt=0)
     """How often the animals' rough positions are sent."""
 
     @model_validator(mode="after")

@@ -17,6 +17,8 @@ from scipy.spatial.transform import Rotation
 from fieldstation.server.geo.model import Model
 
 _ITERATIONS = 25
+_LEAST_DAMPING = 1e-12
+_SETTLED = 0.3  # a change in chi-squared
 _ROBUST_SIGMAS = 2.5
 
 
@@ -60,26 +62,24 @@ def reprojection(model: Model) -> np.ndarray:
 def adjust(model: Model, priors: Priors) -> Adjusted:
     """The most probable model, by Levenberg-Marquardt with a robust loss."""
     biases = np.zeros_like(priors.bias_sigmas)
-    cost, damping = _cost(model, biases, priors), 1e-9
+    cost, damping = _cost(model, biases, priors), _LEAST_DAMPING
     for _ in range(_ITERATIONS):
-        system = _System(model, biases, priors, damping)
-        step = system.step()
-        # A long step along a weak direction leaves the linear regime, and part of it usually serves.
-        for share in (1.0, 0.3):
-            tried = _stepped(model, biases, share * step[0], share * step[1])
-            if (new_cost := _cost(*tried, priors)) < cost:
+        # The priors hold the model only weakly, so a step can be long enough to leave the linear regime and
+        # raise the cost. The next step mends that, where more damping would freeze the model in place.
+        tried = model, biases
+        for _ in range(3):
+            tried = _stepped(*tried, *_System(*tried, priors, damping).step())
+            if not (new_cost := _cost(*tried, priors)) > cost + _SETTLED:
                 break
-        else:
-            if damping > 1e-5:
-                break
-            damping *= 100
-            continue
-        (model, biases), gain, cost = tried, cost - new_cost, new_cost
-        damping = max(damping / 100, 1e-9)
-        if gain < 0.3:
+        if abs(new_cost - cost) <= _SETTLED or (damping > 1e-3 and not new_cost < cost):
+            model, biases = tried if new_cost < cost else (model, biases)
             break
+        if new_cost < cost:
+            (model, biases), cost, damping = tried, new_cost, max(damping / 1000, _LEAST_DAMPING)
+        else:
+            damping *= 1000
     surveyed = np.flatnonzero(np.isfinite(priors.point_sigmas[:, 0]))
-    return Adjusted(model, _System(model, biases, priors, 1e-12).covariances(surveyed))
+    return Adjusted(model, _System(model, biases, priors, _LEAST_DAMPING).covariances(surveyed))
 
 
 def _project(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -21,15 +21,15 @@ _BEARINGS, _SIGHT_STEPS = 24, 24
 
 
 class BehaviourSettings(Settings):
-    step_s: float = Field(0.5, ge=0.1)
+    step_s: float = Field(default=0.5, ge=0.1)
     """Between the rows of the tables. A multiple of 0.1."""
-    smooth_s: float = Field(0.3, gt=0)
+    smooth_s: float = Field(default=0.3, gt=0)
     """The standard deviation of the smoothing window. More gives steadier speeds, and rounds off turns."""
-    group_m: float = Field(25.0, gt=0)
+    group_m: float = Field(default=25.0, gt=0)
     """Animals are in one group if a chain of neighbours no further apart than this joins them."""
-    field_of_view_deg: float = Field(300.0, gt=0, le=360)
-    sight_m: float = Field(100.0, gt=0)
-    eye_height_m: float | None = Field(None, gt=0)
+    field_of_view_deg: float = Field(default=300.0, gt=0, le=360)
+    sight_m: float = Field(default=100.0, gt=0)
+    eye_height_m: float | None = Field(default=None, gt=0)
     """By default 0.6 of each animal's length."""
 
 
@@ -69,7 +69,7 @@ def smooth_paths(
 ) -> Paths:
     """`animals` gives the animal of each position. Gaps of over LONGEST_BRIDGED_S stay gaps."""
     order = np.lexsort((positions.time_s, animals))
-    parts = []
+    parts: list[np.ndarray] = []
     for rows in np.split(order, np.flatnonzero(np.diff(animals[order])) + 1):
         lengths = positions.length_m[rows]
         length_m = np.nanmedian(lengths) if np.isfinite(lengths).any() else nan

@@ -52,7 +52,9 @@ def _cells(name: str, column: np.ndarray) -> list[Any]:
     if column.dtype.kind != "f":
         return column.tolist()
     in_degrees = name in ("latitude", "longitude", "location-lat", "location-long")
-    return np.where(np.isnan(column), None, column.round(8 if in_degrees else 3) + 0.0).tolist()
+    cells = (column.round(8 if in_degrees else 3) + 0.0).astype(object)  # adding 0 turns -0.0 into 0.0
+    cells[np.isnan(column)] = None
+    return cells.tolist()
 
 
 def place_columns(grid: Grid, points: np.ndarray) -> dict[str, np.ndarray]:

@@ -81,7 +81,9 @@ def likely_pairs(features: list[Features], places: np.ndarray) -> list[tuple[int
     located = np.flatnonzero(np.isfinite(places[:, 0]))
     if len(located) > _BY_GPS:
         _, nearest = KDTree(places[located]).query(places[located], _BY_GPS + 1)
-        pairs |= {(one, other) for one, row in zip(located, located[nearest], strict=True) for other in row}
+        pairs |= set(
+            zip(located.repeat(_BY_GPS + 1).tolist(), located[nearest].ravel().tolist(), strict=True)
+        )
     votes = _votes(features)
     for one in range(count):
         row = votes[[one]].tocoo()

@@ -67,8 +67,8 @@ class Footage:
     def fix(self, frame: int, time_s: float) -> Fix | None:
         if not self.is_video:
             return self.views[frame].fix
-        fix = self.log and self.log.at(time_s)
-        return fix and replace(fix, focal_35mm=self.flight.focal_35mm or fix.focal_35mm)
+        fix = self.log.at(time_s) if self.log else None
+        return replace(fix, focal_35mm=self.flight.focal_35mm or fix.focal_35mm) if fix else None
 
     def with_log(self, log: FlightLog | None) -> "Footage":
         """With another log, and with each anchor's fix and lens taken from it."""
@@ -199,5 +199,5 @@ def photo_footage(
         masked[frame] = replace(view, animals=rows[:, BOX])
     lens = next(iter(views.values())).lens
     flight = Flight(name="photos", media="photos", width=lens.width, height=lens.height, classes=classes)
-    began = first and first.clock and first.clock.replace(tzinfo=first.clock.tzinfo or zone)
+    began = first.clock.replace(tzinfo=first.clock.tzinfo or zone) if first and first.clock else None
     return Footage(flight, legs, masked, None, began, is_video=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import inf, isfinite, radians
 
 import numpy as np
+from scipy.special import fdtrc
 
 from fieldstation.calibration.aerial import gimbal_rotation
 from fieldstation.core.errors import InputError
@@ -23,6 +24,7 @@ from fieldstation.server.geo.views import View
 _FEATURE_SIGMA_PX = 0.3  # at the size at which features are found
 _MARK_SIGMA_PX = 1.0
 _BEST_SURVEY_M = 0.02
+_LEAST_BLUNDER_M = 0.25
 _LEAST_BASELINE = 0.02  # as a share of the distance to the ground
 
 
@@ -83,18 +85,18 @@ def georeference(model: Model, views: list[View], stations: Stations, targets: l
     used = [target.with_marks(good) for target, good in zip(targets, marks, strict=True) if good.any()]
     fit = _Fit(model, views, stations, surveyed_heights)
     while True:
-        final, misses, sigma_m = fit.run(used, tolerance_m / 8)
-        lengths = np.linalg.norm(misses[:, : 2 + surveyed_heights], axis=1)
-        checked = lengths[np.isfinite(lengths)]
-        if len(checked) < 5 or checked.max() < max(6 * float(np.median(checked)), 0.25):
+        final, misses, sigma_m, blunder = fit.run(used, tolerance_m / 8)
+        if blunder is None:
             break
-        del used[int(np.nanargmax(lengths))]
-    kept = {(target.name, *mark) for target in used for mark in np.c_[target.views, target.pixels].tolist()}
+        del used[blunder]
+    believed = {
+        (target.name, *mark) for target in used for mark in np.c_[target.views, target.pixels].tolist()
+    }
     wrong = tuple(
         (target.name, views[int(mark[0])].name)
         for target in targets
         for mark in np.c_[target.views, target.pixels].tolist()
-        if (target.name, *mark) not in kept
+        if (target.name, *mark) not in believed
     )
     checks = tuple(
         Check(target.name, float(np.hypot(*miss[:2])), float(miss[2]) if surveyed_heights else None)
@@ -104,7 +106,7 @@ def georeference(model: Model, views: list[View], stations: Stations, targets: l
     placed = _described(final, stations, used, checks, sigma_m)
     return replace(
         placed,
-        dome_m=_dome_m(model, final),
+        dome_m=_dome_m(model) - _dome_m(final),
         checks=checks,
         wrong_marks=wrong,
         surveyed_heights=surveyed_heights,
@@ -119,7 +121,7 @@ def unreferenced(model: Model, views: list[View], stations: Stations, range_m: f
     axes[1] = np.cross(axes[2], axes[0])
     scale = range_m / model.range_m
     model = model.moved(Similarity(scale, axes, -scale * axes @ middle))
-    final, _, _ = _Fit(model, views, stations.of(model.views), False).run([], 0.0)
+    final, *_ = _Fit(model, views, stations.of(model.views), False).run([], 0.0)
     return Placed(final, final.centres[:, :2], inf, inf)
 
 
@@ -165,15 +167,16 @@ class _Fit:
     stations: Stations
     surveyed_heights: bool
 
-    def run(self, targets: list[Target], sigma_m: float) -> tuple[Model, np.ndarray, float]:
-        """The adjusted model, each target's leave-one-out miss (NaN if unchecked), and the survey's sigma.
+    def run(self, targets: list[Target], sigma_m: float) -> tuple[Model, np.ndarray, float, int | None]:
+        """The adjusted model, each target's leave-one-out miss (NaN if unchecked), the survey's sigma, and
+        the target that is a blunder, if one is.
 
         Control files do not say how good they are, so their sigma is estimated along with the model.
         """
         model = self._without_outliers(self.model, 30)
         if not targets:
             model = adjust(model, self._priors(model, [], inf)).model
-            return self._without_outliers(model, 8), np.empty((0, 3)), inf
+            return self._without_outliers(model, 8), np.empty((0, 3)), inf, None
         count = len(model.points)
         model, positions = _with_targets(model, targets), np.array([target.position for target in targets])
         sigma_m = float(np.clip(sigma_m, _BEST_SURVEY_M, 2.0))
@@ -194,7 +197,10 @@ class _Fit:
         if checkable.sum() < 4 and not np.isfinite(self.stations.positions).any():
             checkable[:] = False  # without any one of three points, nothing holds the model
         misses[~checkable] = np.nan
-        return self._without_outliers(model.keeping(model.seen < count), 8), misses, sigma_m
+        axes = slice(0, 3 if self.surveyed_heights else 2)
+        freedoms = np.einsum("kii->ki", freedom)[:, axes]
+        blunder = _blunder(residuals[:, axes], misses[:, axes], freedoms, priors.point_sigmas[-1, axes])
+        return self._without_outliers(model.keeping(model.seen < count), 8), misses, sigma_m, blunder
 
     def _without_outliers(self, model: Model, sigmas: float) -> Model:
         model = model.keeping(np.hypot(*reprojection(model).T) < sigmas * self._feature_sigmas(model))
@@ -259,6 +265,22 @@ class _Fit:
         return np.array([lens_row(view.lens)[2:] for view in views]), np.array(sigmas)
 
 
+def _blunder(
+    residuals: np.ndarray, misses: np.ndarray, freedoms: np.ndarray, sigmas: np.ndarray
+) -> int | None:
+    """The point that accounts for more of the misfit than chance allows, by an F test. All are (k, axes)."""
+    shares = np.nan_to_num((residuals * misses / sigmas**2).sum(axis=1))
+    worst, axes = int(shares.argmax()), len(sigmas)
+    rest, left = ((residuals / sigmas) ** 2).sum() - shares[worst], freedoms.sum() - axes
+    if len(shares) < 5 or left < 2 or not np.linalg.norm(misses[worst]) > _LEAST_BLUNDER_M:
+        return None
+    return (
+        worst
+        if fdtrc(axes, left, shares[worst] / axes / max(rest / left, 1e-9)) < 0.005 / len(shares)
+        else None
+    )
+
+
 def _with_targets(model: Model, targets: list[Target]) -> Model:
     """The model with the control points as its last points."""
     starts = []
@@ -302,9 +324,10 @@ def _described(
     return Placed(model, model.centres[located, :2], error_m, accuracy_m, gps_rmse_m)
 
 
-def _dome_m(before: Model, after: Model) -> float:
-    """How much the middle of the camera path rose or sank against its edge in the adjustment."""
-    offsets = after.centres[:, :2] - after.centres[:, :2].mean(axis=0)
+def _dome_m(model: Model) -> float:
+    """How far the middle of the ground stands above its edge, by the best-fitting paraboloid."""
+    offsets = model.points[:, :2] - np.median(model.points[:, :2], axis=0)
     squared = (offsets**2).sum(axis=1)
-    terms = np.column_stack([squared / squared.max(), offsets, np.ones(len(offsets))])
-    return float(np.linalg.lstsq(terms, (after.centres - before.centres)[:, 2])[0][0])
+    inner = squared <= np.percentile(squared, 95)
+    terms = np.column_stack([-squared / squared[inner].max(), offsets, np.ones(len(offsets))])
+    return float(np.linalg.lstsq(terms[inner], model.points[inner, 2])[0][0])

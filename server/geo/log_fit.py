@@ -102,7 +102,11 @@ def find_offset_s(footage: Footage, log: FlightLog) -> tuple[float, str | None]:
         rivals = misfits[abs(offsets_s - offsets_s[best]) > _DISTINCT_S]
         if misfits[best] < _GOOD_MISFIT and rivals.min(initial=np.inf) > as_good:
             found_s = round(float(offsets_s[best]), 1)
-            return found_s, f"{footage.name}: by its motion, the video begins {found_s:g} s into the log."
+            where = "into the log" if stated_s is None else "from where the log says"
+            return (
+                found_s,
+                f"{footage.name}: by its motion, it begins {found_s - (stated_s or 0):+.1f} s {where}.",
+            )
         if stated_s is not None and not len(fitting_s):
             return (
                 stated_s,

@@ -55,9 +55,9 @@ _LISTED = 50
 
 
 class MapSettings(Settings):
-    cell_m: float | None = Field(None, gt=0)
+    cell_m: float | None = Field(default=None, gt=0)
     """The orthomosaic's pixel. By default that of the pictures on the ground."""
-    body_height_m: float = Field(0.0, ge=0, le=10)
+    body_height_m: float = Field(default=0.0, ge=0, le=10)
     """How far above the ground the middle of a box lies. At 0, rays are cast onto the terrain itself."""
     behaviour: BehaviourSettings = BehaviourSettings()
 
@@ -114,7 +114,7 @@ def make_map(
             animals = _write_animals(out, footages, ground, began, positions, tracks, numbers, settings)
         else:
             write_geojson(out / exports.GEOJSON, [])
-    draw_map(out / PICTURE, out / landscape.ORTHOMOSAIC, ground.grid, animals and animals.paths)
+    draw_map(out / PICTURE, out / landscape.ORTHOMOSAIC, ground.grid, animals.paths if animals else None)
     summary = _describe_ground(ground, views, cameras) | _describe_animals(footages, poses, animals, tracks)
     summary["unplaced"] = [
         image or f"{flight}, frames {first} to {last}" for flight, first, last, image, _ in unplaced[:_LISTED]
@@ -244,7 +244,7 @@ def _describe_ground(ground: Ground, views: list[View], cameras: dict[View, Came
         "place": grid and place_name(*grid.longitude_latitude(np.zeros(2))[::-1]),
         "crs": grid and f"EPSG:{grid.epsg}",
         "heights_above": ground.datum,
-        "gps_rmse_m": _rounded(placed and placed.gps_rmse_m),
+        "gps_rmse_m": _rounded(placed.gps_rmse_m) if placed else None,
         "check_rmse_m": _rounded(np.sqrt((misses_m**2).mean())) if checks else None,
         "check_median_m": _rounded(np.median(misses_m)) if checks else None,
         "checks": [
@@ -255,7 +255,7 @@ def _describe_ground(ground: Ground, views: list[View], cameras: dict[View, Came
         "wrong_marks": [
             {"point": point, "image": image} for point, image in (placed.wrong_marks if placed else ())
         ],
-        "dome_removed_m": _rounded(placed and abs(placed.dome_m)),
+        "dome_removed_m": _rounded(abs(placed.dome_m)) if placed else None,
         "map_error_m": _rounded(ground.typical_error_m(cameras)),
         "unregistered": [view.name for view in views if placed and view not in ground.cameras][:_LISTED],
     }

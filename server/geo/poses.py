@@ -41,8 +41,10 @@ def frame_poses(footage: Footage, ground: Ground) -> tuple[dict[int, Pose], dict
     def by_telemetry(frame: int, time_s: float) -> Pose | None:
         fix, view = footage.fix(frame, time_s), footage.views.get(frame)
         own_lens = lens if footage.is_video or view is None else view.lens
-        camera = fix and ground.telemetry_camera(fix, own_lens, view.flight if view else footage.name)
-        return camera and Pose(camera, fix)
+        camera = (
+            ground.telemetry_camera(fix, own_lens, view.flight if view else footage.name) if fix else None
+        )
+        return Pose(camera, fix) if camera else None
 
     for leg in footage.legs:
         first, last = int(leg.frames[0]), int(leg.frames[-1])

@@ -58,7 +58,12 @@ def extent_of(raster: Any, grid: Grid | None) -> Extent:
 
 
 def write_terrain(path: Path, terrain: Terrain, grid: Grid | None, datum: str) -> None:
-    with new_geotiff(path, terrain.extent, grid, 2, "float32", predictor=3) as raster:
+    with (
+        rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
+        new_geotiff(path, terrain.extent, grid, 2, "float32", predictor=3) as raster,
+    ):
+        if terrain.measured is not None:
+            raster.write_mask(terrain.measured)
         raster.write(np.stack([terrain.heights, terrain.errors_m]).astype(np.float32))
         raster.descriptions = (f"height in metres above {datum}", "its error in metres")
 

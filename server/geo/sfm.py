@@ -44,9 +44,11 @@ def reconstruct(views: list[View], places: np.ndarray, cache: Path) -> Model | N
     pairs = likely_pairs(features, places)
     geometries = dict(zip(pairs, in_parallel(verified, pairs, "Matching"), strict=True))
     solved = _solve(cameras, features, {pair: found for pair, found in geometries.items() if found})
-    model = solved and _as_model(solved, views, features).rigid_part()
+    model = _as_model(solved, views, features).rigid_part() if solved else None
     if model is None or len(model.views) < 3:
         return None
+    for outdated in cache.glob("model-*.npz"):
+        outdated.unlink()
     content = io.BytesIO()
     np.savez(content, **vars(model))
     write_atomically(saved, content.getvalue())
@@ -154,7 +156,7 @@ def _as_model(solved: pycolmap.Reconstruction, views: list[View], features: list
         centres=np.array([image.projection_center() for image in images]),
         points=np.array([point.xyz for point in points]),
         colours=colours,
-        seen_by=np.searchsorted(ids, image_ids),
+        seen_by=np.asarray(np.searchsorted(ids, image_ids)),
         seen=seen,
         pixels=np.vstack([found.pixels for found in features])[feature],
     )

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from fieldstation.calibration.aerial import Camera, Lens
 from fieldstation.server.geo.model import Model
@@ -28,9 +29,21 @@ def dense_terrain(model: Model, views: list[View]) -> tuple[Terrain, np.ndarray,
     corners = np.vstack([footprint(camera, ground_m) for camera in cameras])
     focal_px = np.median([camera.lens.focal_px * _shrink(camera.lens) for camera in cameras])
     extent = Extent.around(corners, _STRIDE * model.range_m / focal_px)
+    plausible = points[:, 2] > _floor(model, corners).height_at(points)
+    points, colours = points[plausible], colours[plausible]
     terrain = terrain_from(points, extent, least_points=2 if len(points) > 20 * len(model.points) else 1)
     on_surface = abs(points[:, 2] - terrain.height_at(points)) < 4 * extent.cell_m
     return terrain, points[on_surface], colours[on_surface]
+
+
+def _floor(model: Model, corners: np.ndarray) -> Terrain:
+    """The lowest that the ground can be, going by the features nearby. False matches on ripples dig pits."""
+    extent = Extent.around(corners, model.range_m / 15)
+    places = extent.points(*np.indices((extent.rows, extent.columns)))
+    distances_m, nearest = KDTree(model.points[:, :2]).query(places, 30)
+    lowest_m = np.percentile(model.points[nearest, 2], 10, axis=-1)
+    heights = lowest_m - 0.02 * model.range_m - 0.3 * distances_m[..., 2]
+    return Terrain(extent, heights, np.zeros_like(heights))
 
 
 def _shrink(lens: Lens) -> float:
@@ -61,10 +74,10 @@ def _pair_points(model: Model, views: list[View], one: int, other: int) -> tuple
     virtual = _rectified(left, right)
     features = model.points[model.seen[np.isin(model.seen_by, (one, other))]]
     depths = (features - left.centre) @ virtual.rotation[2]
-    nearest, farthest = np.percentile(depths, [0.5, 99.5])
+    nearest, farthest = np.percentile(depths, [1, 98])
     product = virtual.lens.focal_px * baseline_m
     # Features are scarce on trees, so the search goes well above the highest of them.
-    least = int(product / (1.06 * farthest))
+    least = int(product / (1.08 * farthest))
     count = int(np.clip(np.ceil((product / (0.8 * nearest) - least) / 16) * 16, 16, _MOST_DISPARITIES))
     # SGBM leaves the first `count` columns unmatched, so both pictures start that much further left.
     colour, ours, seen = _warped(views[model.views[one]], left, virtual, count, 0)

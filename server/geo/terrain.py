@@ -12,6 +12,7 @@ from fieldstation.calibration.aerial import LEAST_DIP, Camera
 MOST_CELLS = 16_000_000
 _MARCH_STEPS = 24
 _REFINEMENTS = 3
+_SHOWN_CELLS = 16
 _RAYS_AT_ONCE = 100_000
 # A map reaches no further from a camera than this many times its height.
 _REACH = 3.0
@@ -52,11 +53,15 @@ class Extent:
 
 @dataclass(frozen=True)
 class Terrain:
-    """`heights` and their `errors_m` are filled in everywhere, and the edge carries on beyond the raster."""
+    """`heights` and their `errors_m` are filled in everywhere, and the edge carries on beyond the raster.
+
+    `measured` marks the cells that are near enough to a measurement to be shown.
+    """
 
     extent: Extent
     heights: np.ndarray
     errors_m: np.ndarray
+    measured: np.ndarray | None = None
 
     @classmethod
     def flat(cls, height_m: float) -> "Terrain":
@@ -132,8 +137,13 @@ def terrain_from(points: np.ndarray, extent: Extent, least_points: int = 1) -> T
     median[abs(median - cv2.medianBlur(_filled(median), 5)) > 4 * extent.cell_m] = np.nan
     smooth = cv2.GaussianBlur(cv2.medianBlur(_filled(median), 5), (0, 0), 0.8)
     unmeasured_m = ndimage.distance_transform_edt(np.isnan(median)) * extent.cell_m
-    errors_m = np.hypot(cv2.blur(_filled(scatter), (5, 5)), 0.1 * unmeasured_m)
-    return Terrain(extent, smooth + np.float32(level_m), errors_m.astype(np.float32))
+    errors_m = np.hypot(cv2.medianBlur(_filled(scatter), 5), 0.1 * unmeasured_m)
+    return Terrain(
+        extent,
+        smooth + np.float32(level_m),
+        errors_m.astype(np.float32),
+        unmeasured_m <= _SHOWN_CELLS * extent.cell_m,
+    )
 
 
 def _filled(raster: np.ndarray) -> np.ndarray:

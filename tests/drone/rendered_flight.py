@@ -50,7 +50,10 @@ def made_up_site(seed=0):
     )
     sprite = np.zeros((40, 96, 4), np.uint8)
     cv2.ellipse(sprite, (48, 20), (47, 18), 0, 0, 360, (250, 245, 240, 255), -1)
-    return ((90, 110, 60) + 14 * noise[..., :1] + 4 * noise).clip(0, 255).astype(np.uint8), [sprite]
+    texture = (90, 110, 60) + 14 * noise[..., :1] + 4 * noise
+    x, y = np.meshgrid((np.arange(1600) - 800) * SITE_M / 1600, (600 - np.arange(1200)) * SITE_M / 1600)
+    texture[abs(y - 18 - 4 * np.sin(x / 9)) < 0.5] += (40, 15, 20)  # a game trail
+    return texture.clip(0, 255).astype(np.uint8), [sprite]
 
 
 def real_site(data):

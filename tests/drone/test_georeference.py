@@ -115,8 +115,9 @@ def test_a_mistyped_position_is_set_aside(slip):
 
 def test_one_wild_gps_fix_does_not_move_the_map():
     model, views, _ = scene()
+    before = place(model, views).model.centres
     views[4] = replace(views[4], fix=replace(views[4].fix, latitude=views[4].fix.latitude + 0.001))
-    assert abs(place(model, views).model.centres[:, :2] - STRIPS).max() < 1
+    assert abs(place(model, views).model.centres - before).max() < 0.3
 
 
 def test_two_control_points_help_the_gps():

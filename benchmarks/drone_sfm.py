@@ -1,0 +1,126 @@
+"""Structure from motion on real photos: accuracy, speed against pycolmap's defaults, and growth with size."""
+
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pycolmap
+from harness import arguments, side_by_side
+
+from fieldstation.calibration.aerial import Lens
+from fieldstation.core.flight import Fix
+from fieldstation.core.formats.control_points import read_control_points
+from fieldstation.core.photos import encode_jpeg, find_media
+from fieldstation.server.geo.control import targets_of
+from fieldstation.server.geo.footage import photo_views
+from fieldstation.server.geo.georeference import georeference
+from fieldstation.server.geo.ground import site_grid
+from fieldstation.server.geo.sfm import reconstruct
+from fieldstation.server.geo.stations import stations_of
+from fieldstation.server.geo.views import View
+from fieldstation.workflows.map import map_media
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "drone"))
+import rendered_flight
+from same_point import same_point_distances_m
+
+SETS = {"park": ("drone/park", None), "dunes": ("drone/dunes/images", "drone/dunes/gcp_list.txt")}
+
+
+def ours(views, control=None):
+    """From photos to a placed model, with nothing cached. Returns how many are registered."""
+    grid = site_grid({view.name: view.fix for view in views if view.fix}, control)
+    stations, targets = stations_of(views, grid), targets_of(control, views, grid)[0] if control else []
+    with tempfile.TemporaryDirectory() as cache:
+        model = reconstruct(views, stations.positions[:, :2], Path(cache))
+    return len(georeference(model, views, stations, targets).model.views)
+
+
+def defaults(photos):
+    pycolmap.logging.minloglevel = 3
+    with tempfile.TemporaryDirectory() as folder:
+        database = Path(folder, "database.db")
+        pycolmap.extract_features(database, photos)
+        pycolmap.match_exhaustive(database)
+        return max(
+            model.num_reg_images()
+            for model in pycolmap.incremental_mapping(database, photos, folder).values()
+        )
+
+
+def speed(args):
+    for name in args.sets:
+        photos, gcp = (part and args.data / part for part in SETS[name])
+        registered = {}
+
+        def run_ours(photos=photos, gcp=gcp, registered=registered):
+            views = list(photo_views(find_media(photos), photos, None)[0].values())
+            registered["ours"] = ours(views, gcp and read_control_points(gcp))
+
+        def run_defaults(photos=photos, registered=registered):
+            registered["defaults"] = defaults(photos)
+
+        times = side_by_side({"ours": run_ours, "defaults": run_defaults}, rounds=1)
+        print(
+            f"{name}: ours {times['ours']:.1f} s, pycolmap's defaults {times['defaults']:.1f} s, "
+            f"{times['defaults'] / times['ours']:.1f}x; registered {registered}"
+        )
+
+
+def accuracy(args):
+    for name in args.sets:
+        photos, gcp = (part and args.data / part for part in SETS[name])
+        with tempfile.TemporaryDirectory() as out:
+            started = time.perf_counter()
+            summary = map_media(photos, Path(out), gcp=gcp)
+            shown = ("images", "registered", "gps_rmse_m", "check_median_m", "check_rmse_m", "wrong_marks")
+            print(
+                f"{name}: whole map in {time.perf_counter() - started:.0f} s",
+                {key: summary[key] for key in shown},
+            )
+            apart = same_point_distances_m(Path(out))
+        print(f"  {len(apart)} unused points seen twice land {np.nanmedian(apart):.3f} m apart (median)")
+
+
+def growth(args):
+    """A rendered survey from 20 m, whose strips get longer and more."""
+    site = rendered_flight.real_site(args.data)
+    rendered_flight.FLYING_M, herd = 20.0, rendered_flight.Herd(1, 400, 0)
+    for strips, length in ((3, 8), (6, 16), (10, 24)):
+
+        def path(index, strips=strips, length=length):
+            strip, along = divmod(round(index), length)
+            return (
+                7.0 * ((along, length - 1 - along)[strip % 2] - length / 2),
+                6.0 * (strip - strips / 2),
+                0.0,
+            )
+
+        drone, views = rendered_flight.Drone("", 0, strips * length, path, (640, 480), fps=1), []
+        with tempfile.TemporaryDirectory() as folder:
+            for index, picture in enumerate(drone.pictures(herd, site)):
+                (file := Path(folder, f"{index}.jpg")).write_bytes(encode_jpeg(picture))
+                fix = Fix(index, *drone.telemetry(index)[:3], gimbal_pitch_deg=-90)
+                views.append(View(file.name, file, "", Lens.nominal(640, 480, 24), "", True, fix))
+            started = time.perf_counter()
+            registered = ours(views)
+        seconds, peak_mb = (
+            time.perf_counter() - started,
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        )
+        print(
+            f"{registered} of {len(views)}: {seconds:.1f} s, {seconds / len(views):.2f} s each, peak {peak_mb:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    stages = {stage.__name__: stage for stage in (accuracy, speed, growth)}
+    parser = arguments(__doc__)
+    parser.add_argument("stages", nargs="*", default=list(stages), help=f"of {', '.join(stages)}")
+    parser.add_argument("--sets", nargs="+", default=list(SETS), choices=list(SETS))
+    args = parser.parse_args()
+    for stage in args.stages:
+        stages[stage](args)
