@@ -1,7 +1,7 @@
 """Giving each file its deployment, place and instant, from the camera's raw reading."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from sqlite3 import Row
@@ -31,9 +31,7 @@ def camera_deployments(store: StationStore) -> dict[CameraKey, list[Deployment]]
 
     A camera that nobody described is a place of its own, under its own name.
     """
-    cameras = {
-        (device, camera): [] for device, camera in store.sql("SELECT DISTINCT device, camera FROM media")
-    }  # type: ignore[var-annotated]
+    cameras: dict[CameraKey, list[Deployment]] = {camera: [] for camera in _cameras_with_files(store)}
     cameras |= {
         (r.device, r.key): Camera.model_validate(r.body).deployments for r in store.records(Camera.kind)
     }
@@ -46,6 +44,17 @@ def camera_deployments(store: StationStore) -> dict[CameraKey, list[Deployment]]
             for row in listed or [Deployment(name=camera, place=camera)]
         ]
     return cameras
+
+
+def _cameras_with_files(store: StationStore) -> Iterator[CameraKey]:
+    """By hopping along the index, where DISTINCT would read every file's row."""
+    device = ""
+    while device := store.value("SELECT min(device) FROM media WHERE device > ?", device):
+        camera = ""
+        while camera := store.value(
+            "SELECT min(camera) FROM media WHERE device = ? AND camera > ?", device, camera
+        ):
+            yield device, camera
 
 
 def boot_times(store: StationStore) -> dict[tuple[str, str], float]:

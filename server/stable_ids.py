@@ -4,7 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
+from fieldstation.server.store import StationStore
+
 Group = TypeVar("Group", bound=Hashable)
+
+
+def mint_individual(store: StationStore) -> str:
+    """A new id, which is never given to another animal."""
+    with store.transaction():
+        row = store.sql("INSERT INTO individuals (id) VALUES (NULL)").lastrowid
+        store.sql("UPDATE individuals SET id = ? WHERE rowid = ?", f"A{row:04d}", row)
+    return f"A{row:04d}"
 
 
 def carry_ids(

@@ -123,5 +123,5 @@ def crop_jpeg(glimpse: Glimpse) -> bytes:
     if max(crop.shape[:2]) < CROP_SIDE and look.pixels.shape[1] < look.width and not is_video(look.shot.path):
         long_side = math.ceil(max(look.pixels.shape[:2]) * CROP_SIDE / max(crop.shape[:2]))
         with suppress(InputError):  # if the card was pulled meanwhile, the smaller crop will do
-            crop = _cut(read_photo(look.shot.path, long_side), glimpse.box)
+            crop = crop_of(read_photo(look.shot.path, long_side), glimpse.box)
     return encode_jpeg(crop, quality=88, long_side=CROP_SIDE)

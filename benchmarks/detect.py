@@ -1,0 +1,76 @@
+"""`detect` on full-size trap photos, beside MegaDetector's architectures run in PyTorch as its users run them.
+
+The peers have random weights, so only their speed means anything. They get the whole machine, decode each
+photo in full, letterbox it to a multiple of the stride and apply NMS, as `run_detector_batch` does.
+Needs the [bench] extra.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from harness import arguments, side_by_side
+from PIL import Image, ImageOps
+from torchvision.ops import nms
+from ultralytics.nn.tasks import DetectionModel
+
+from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
+from fieldstation.workflows.detect import detect
+
+# Architecture, long side and stride.
+PEERS = {"v1000-spruce": ("yolov5s.yaml", 640, 32), "v5a": ("yolov5x-p6.yaml", 1280, 64)}
+
+
+def peer(architecture: str, side: int, stride: int, photos: list[Path]):
+    network = DetectionModel(architecture, nc=3, verbose=False).eval().fuse(verbose=False)
+
+    @torch.inference_mode()
+    def run() -> None:
+        for path in photos:
+            pixels = np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
+            scale = side / max(pixels.shape)
+            small = cv2.resize(pixels, None, fx=scale, fy=scale)
+            padding = [(0, -size % stride) for size in small.shape[:2]]
+            batch = torch.from_numpy(np.pad(small, [*padding, (0, 0)], constant_values=114))
+            found = network(batch.permute(2, 0, 1)[None].contiguous() / 255)[0][0].T
+            found = found[found[:, 4:].amax(1) > 0.005]
+            nms(found[:, :4], found[:, 4:].amax(1), 0.45)
+
+    return run
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument(
+        "--copies", type=int, default=6, help="of each photo, so that start-up is a small part"
+    )
+    args = parser.parse_args()
+    cards = args.data / "traps" / "cards"
+    found = (
+        path for card in ("southwest", "owls", "forest") for path in find_media(cards / card, PHOTO_SUFFIXES)
+    )
+    originals = [path for path in found if path.stat().st_size and min(Image.open(path).size) >= 1080]
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = []
+        for copy in range(args.copies):  # each in a folder of its own, as another camera's
+            (folder := Path(scratch, "cards", str(copy))).mkdir(parents=True)
+            photos += [Path(shutil.copy(path, folder)) for path in originals]
+        by_shape = sorted(originals, key=lambda path: Image.open(path).height / Image.open(path).width)
+        samples = {
+            "v1000-spruce": originals * 2,
+            "v5a": [by_shape[len(by_shape) // 4], by_shape[-len(by_shape) // 4]],
+        }
+        contenders = {name: peer(*PEERS[name], sample) for name, sample in samples.items()}
+        contenders["fieldstation"] = lambda: detect(Path(scratch, "cards"), Path(scratch, "out.json"))
+        seconds = side_by_side(contenders, rounds=2)
+    each_ms = {name: 1000 * seconds[name] / len(samples.get(name, photos)) for name in seconds}
+    ratios = {name: each_ms[name] / each_ms["fieldstation"] for name in PEERS}
+    print(json.dumps({"photos": len(photos), "ms_per_photo": each_ms, "times_as_fast": ratios}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+import argparse
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fieldstation.cli.main import build_parser
+
+ROOT = Path(__file__).parents[2]
+BELOW = {"core", "calibration", "models"}
+MAY_IMPORT = {
+    "core": set(),
+    "calibration": {"core"},
+    "models": {"core", "calibration"},
+    "device": BELOW,
+    "server": BELOW,
+    "systemd": {"core"},
+    "workflows": BELOW | {"device", "server", "systemd"},
+    "cli": BELOW | {"device", "server", "systemd", "workflows"},
+}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_follow_the_layers(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for parts in imports_of(path):
+            if parts[0] == "fieldstation":
+                assert parts[1] in {folder, *MAY_IMPORT[folder]}, path
+            if parts[0] in ("torch", "torchvision", "timm", "transformers"):
+                assert path.is_relative_to(ROOT / "models" / "train"), path
+
+
+def commands(parser, words=()):
+    groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
+    if not groups:
+        yield " ".join(words), parser
+    for group in groups:
+        for name, below in group.choices.items():
+            yield from commands(below, (*words, name))
+
+
+def test_every_command_has_help_and_docs():
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    listed = dict(commands(build_parser()))
+    assert {"run", "demo", "detect", "device", "server", "estimate"} <= listed.keys()
+    assert [
+        name for name, parser in listed.items() if not (parser.description and parser.format_help())
+    ] == []
+    assert [name for name in listed if f"fieldstation {name}" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, fieldstation.cli.main as m; m.build_parser(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"numpy", "cv2", "pydantic", "torch"} & set(loaded.split())
