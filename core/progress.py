@@ -1,7 +1,8 @@
 """Progress and notices, on stderr so that stdout holds only results."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -9,10 +10,24 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 # Told the stage of a long job and how much of it is done, from 0 to 1. It may raise, to stop the job.
 Report = Callable[[str, float], None]
+_listener: ContextVar[Report | None] = ContextVar("listener", default=None)
+
+
+def report_to(report: Report) -> None:
+    """From now on this thread's progress goes to `report`, in place of bars."""
+    _listener.set(report)
+
+
+def _reported(items: Iterable[Item], label: str, total: int, report: Report) -> Iterator[Item]:
+    for done, item in enumerate(items):
+        report(label, min(done / total, 1) if total else 0)
+        yield item
 
 
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Show a bar once the work has taken a second; into a log, only every half minute."""
+    if report := _listener.get():
+        return _reported(items, label, total or (len(items) if isinstance(items, Sized) else 0), report)
     interval_s = 0.2 if sys.stderr.isatty() else 30
     return tqdm(items, desc=label, total=total, delay=1, mininterval=interval_s, maxinterval=60, leave=False)
 

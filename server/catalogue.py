@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from fieldstation.models.bundle import open_bundle
-from fieldstation.server.decisions import about_sightings
+from fieldstation.server.decisions import about_sightings, newest_decision
 from fieldstation.server.effort import efforts, places_of
 from fieldstation.server.placing import local_time, place_media
 from fieldstation.server.population.survey import Candidate, Sighting, Survey
@@ -56,16 +56,19 @@ def refresh_catalogue(
     from fieldstation.server.individuals import identify_sightings
     from fieldstation.server.live import live_sightings
     from fieldstation.server.species import sort_into_species
+    from fieldstation.server.verdicts import standing_verdicts
 
     with FileLock(store.folder / "catalogue.lock"):
-        as_of = store.changes
+        as_of, decided_to = store.changes, newest_decision(store)
         _apply_not_animal(store)
         if store.value("SELECT 1 FROM sightings JOIN entries ON id = entry WHERE live AND parts"):
             describe_new_crops(store, describer() if describer else station_describer(store), stopped)
         if stopped():
             return
-        sightings = live_sightings(store)
-        identify_sightings(store, sightings, sort_into_species(store, sightings))
+        sightings, verdicts = live_sightings(store), standing_verdicts(store)
+        identify_sightings(
+            store, sightings, sort_into_species(store, sightings, verdicts), verdicts, decided_to
+        )
         store.set_note("drawn_at", as_of)
 
 

@@ -16,9 +16,9 @@ from fieldstation.server.store import StationStore
 
 SAME_BOX_IOU = 0.5
 
-# Of a sighting; `same` and `different` take a second one. `group_name` names the species group, and `details`
-# the individual, that the sighting belongs to.
-SightingKind = Literal["same", "different", "new", "not_animal", "species", "group_name", "details"]
+# Of a sighting; `same`, `move` and `different` take a second one (see `verdicts`). `group_name` names the
+# species group, and `details` the individual, that the sighting belongs to.
+SightingKind = Literal["same", "move", "different", "new", "not_animal", "species", "group_name", "details"]
 # Of a deployment or camera by name, or of an earlier decision by number.
 NamedKind = Literal["clock", "deployments", "undo"]
 
@@ -65,7 +65,12 @@ def _log(
     row = (time.time(), who or getpass.getuser(), kind, subject, other, json.dumps(value))
     with store.transaction():
         store.mark_changed()
-        return store.sql("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row).lastrowid or 0
+        query = "INSERT INTO decisions (at, who, kind, subject, other, value) VALUES (?, ?, ?, ?, ?, ?)"
+        return store.sql(query, *row).lastrowid or 0
+
+
+def newest_decision(store: StationStore) -> int:
+    return store.value("SELECT max(id) FROM decisions") or 0
 
 
 def _anchor(store: StationStore, key: str) -> dict[str, Any]:

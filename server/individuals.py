@@ -7,26 +7,31 @@ from dataclasses import replace
 from typing import Any
 
 from fieldstation.models.identify.grouping import group_observations
-from fieldstation.models.identify.observation import Decided, Match, Observation
-from fieldstation.server.decisions import about_sightings
+from fieldstation.models.identify.observation import Decided, Match, Observation, Verdict
 from fieldstation.server.descriptions import load_descriptions
 from fieldstation.server.ingest import sighting_key
 from fieldstation.server.live import Live, facing_pairs
-from fieldstation.server.placing import camera_deployments
-from fieldstation.server.stable_ids import carry_ids
+from fieldstation.server.placing import ROWS_PER_COMMIT, camera_deployments
+from fieldstation.server.stable_ids import carry_ids, mint_individual
 from fieldstation.server.store import StationStore
+from fieldstation.server.verdicts import Verdicts, detail_columns, patched
 
 UNSORTED = Match("unsure", None, 0.0, reason="no picture of enough of it is here")
+_SIGHTING_COLUMNS = "species, event, reviewed, individual, decision, probability, flank, evidence"
+_INDIVIDUAL_COLUMNS = "species, false_new, name, details, merged_into"
 
 
-def identify_sightings(store: StationStore, sightings: Sequence[Live], species: Mapping[str, str]) -> None:
-    """Group each species' sightings into individuals, and write the result."""
-    decided = [
-        Decided("named", d.subject, f"decision-{d.id}")
-        if d.kind == "new"
-        else Decided("same" if d.kind == "same" else "different", d.subject, d.other or "")
-        for d in about_sightings(store, "same", "different", "new")
-    ]
+def identify_sightings(
+    store: StationStore,
+    sightings: Sequence[Live],
+    species: Mapping[str, str],
+    verdicts: Verdicts,
+    decided_to: int,
+) -> None:
+    """Group each species' sightings into individuals, and write what has changed.
+
+    Rows that people changed after the decision `decided_to` are left as they are, for the next refresh.
+    """
     by_species = defaultdict(list)
     for one in sightings:
         if one.key in species:
@@ -39,28 +44,66 @@ def identify_sightings(store: StationStore, sightings: Sequence[Live], species: 
     for members in by_species.values():
         pairs |= facing_pairs(members)
         observations = _observations(store, members, pairs, positions)
-        keys = {observation.key for observation in observations}
-        relevant = [d for d in decided if d.key in keys and (d.kind == "named" or d.other in keys)]
-        grouping = group_observations(observations, relevant, comparisons)
+        decided = _decided(verdicts, {observation.key for observation in observations})
+        grouping = group_observations(observations, decided, comparisons)
         matches |= grouping.matches
+        matches |= _kept_for_people(verdicts, {one.key for one in members}, grouping.matches)
         false_new |= grouping.false_new
-    reviewed = {d.key for d in decided if d.kind != "different"}
-    details = about_sightings(store, "details")
     with store.transaction():
         fresh = [(key, comparisons[key]) for key in comparisons.keys() - saved]
         store.db.conn.executemany("INSERT OR REPLACE INTO comparisons VALUES (?, ?)", fresh)
-        ids = _write_individuals(store, sightings, species, matches, false_new)
-        for one in sightings:
-            match = matches.get(one.key, UNSORTED)
-            event = pairs.get(one.key, one).record.encounter
-            _write_sighting(store, one.key, (species.get(one.key), event, one.key in reviewed), match, ids)
-        for decision in details:
-            store.sql(
-                "UPDATE individuals SET details = json_patch(coalesce(details, '{}'), ?1), "
-                "name = coalesce(json_extract(?1, '$.name'), name) "
-                "WHERE id = (SELECT individual FROM sightings WHERE key = ?2)",
-                *(json.dumps(decision.value), decision.subject),
-            )
+    groups = {key: match.individual for key, match in matches.items() if match.individual}
+    ids, merged = _lasting_ids(store, sightings, groups)
+    rows = {
+        one.key: (
+            *(species.get(one.key), pairs.get(one.key, one).record.encounter, one.key in verdicts.reviewed),
+            *_match_columns(matches.get(one.key, UNSORTED), ids),
+        )
+        for one in sightings
+    }
+    details: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, change in verdicts.details:
+        if key in groups:
+            details[ids[groups[key]]] = patched(details[ids[groups[key]]], change)
+    individuals = {
+        ids[group]: (
+            species[key],
+            false_new.get(group, 0.0),
+            *detail_columns(details.get(ids[group], {})),
+            None,
+        )
+        for key, group in groups.items()
+    }
+    _write_changed(store, "individuals", "id", _INDIVIDUAL_COLUMNS, individuals, decided_to)
+    _write_changed(store, "sightings", "key", _SIGHTING_COLUMNS, rows, decided_to)
+    with store.transaction():
+        for old, new in merged.items():
+            store.sql("UPDATE individuals SET merged_into = ?1 WHERE id = ?2 OR merged_into = ?2", new, old)
+        store.sql("DELETE FROM species WHERE id NOT IN (SELECT species FROM tallies WHERE sightings)")
+
+
+def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:
+    decided = [Decided("different", *pair) for pair in verdicts.apart if described.issuperset(pair)]
+    for animal in verdicts.animals:
+        keys = [key for key in animal.keys if key in described]
+        decided += [Decided("same", key, keys[0]) for key in keys[1:]]
+        if keys and animal.name:
+            decided.append(Decided("named", keys[0], f"{animal.name}-{keys[0]}"))
+    return decided
+
+
+def _kept_for_people(verdicts: Verdicts, keys: set[str], matches: Mapping[str, Match]) -> dict[str, Match]:
+    """Individuals for what people placed or named, where the matcher has no picture or is no longer sure."""
+    kept: dict[str, Match] = {}
+    for members in (*(animal.keys for animal in verdicts.animals), *([key] for key, _ in verdicts.details)):
+        found = {key: kept.get(key) or matches.get(key, UNSORTED) for key in members if key in keys}
+        group = next((match.individual for match in found.values() if match.individual), None)
+        for key, match in found.items():
+            if not match.individual:
+                decision: Verdict = "known" if group else "new"
+                group = group or key
+                kept[key] = replace(match, decision=decision, individual=group, probability=1.0, reason=None)
+    return kept
 
 
 def _positions(store: StationStore) -> dict[str, tuple[float | None, float | None]]:
@@ -99,15 +142,10 @@ def _observations(
     return observations
 
 
-def _write_individuals(
-    store: StationStore,
-    sightings: Sequence[Live],
-    species: Mapping[str, str],
-    matches: Mapping[str, Match],
-    false_new: Mapping[str, float],
-) -> dict[str, str]:
-    """Returns the lasting id of each of the matcher's individuals. No id is ever given to another animal."""
-    groups = {one.key: found for one in sightings if (found := matches.get(one.key, UNSORTED).individual)}
+def _lasting_ids(
+    store: StationStore, sightings: Sequence[Live], groups: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The id of each of the matcher's individuals, and the id that each vanished one was merged into."""
     # A sighting that a re-run replaced hands its id on to the one in the same photo.
     replaced = store.sql(
         "SELECT media, individual FROM sightings WHERE NOT live AND NOT partial AND individual > ''"
@@ -116,28 +154,13 @@ def _write_individuals(
     before = {
         one.key: one.individual or (None if one.record.partial else in_photo.get(one.record.views[0].media))
         for one in sightings
+        if one.key in groups
     }
-
-    def mint() -> str:
-        return f"A{store.sql('INSERT INTO individuals (id) VALUES (NULL)').lastrowid:04d}"
-
-    ids, merged = carry_ids(groups, before, mint)
-    store.sql("UPDATE individuals SET id = printf('A%04d', rowid) WHERE id IS NULL")
-    store.sql("UPDATE individuals SET sightings = 0, name = NULL, details = NULL")
-    for key, group in groups.items():
-        store.sql(
-            "UPDATE individuals SET sightings = sightings + 1, species = ?, false_new = ?, "
-            "merged_into = NULL WHERE id = ?",
-            *(species[key], false_new.get(group, 0.0), ids[group]),
-        )
-    for old, new in merged.items():
-        store.sql("UPDATE individuals SET merged_into = ?1 WHERE id = ?2 OR merged_into = ?2", new, old)
-    return ids
+    with store.transaction():
+        return carry_ids(groups, before, lambda: mint_individual(store))
 
 
-def _write_sighting(
-    store: StationStore, key: str, sorted_as: tuple[Any, ...], match: Match, ids: Mapping[str, str]
-) -> None:
+def _match_columns(match: Match, ids: Mapping[str, str]) -> tuple[Any, ...]:
     evidence = {
         "candidates": [
             [ids[c.individual], c.probability, c.via] for c in match.candidates if c.individual in ids
@@ -146,10 +169,32 @@ def _write_sighting(
         "prior_odds_new": match.prior_odds_new,
         "reason": match.reason,
     }
-    store.sql(
-        "UPDATE sightings SET (species, event, reviewed, individual, decision, probability, flank, evidence) "
-        "= (?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?",
-        *sorted_as,
-        *(ids.get(match.individual or ""), match.decision, float(match.probability), match.flank),
-        *(json.dumps(evidence, default=float), key),
+    individual = ids.get(match.individual or "")
+    return (
+        individual,
+        match.decision,
+        float(match.probability),
+        match.flank,
+        json.dumps(evidence, default=float),
     )
+
+
+def _write_changed(
+    store: StationStore,
+    table: str,
+    key: str,
+    columns: str,
+    rows: Mapping[str, tuple[Any, ...]],
+    decided_to: int,
+) -> None:
+    """In short transactions, so that neither ingest nor a reviewer waits long for the store."""
+    changed = [
+        (*rows[row[0]], row[0])
+        for row in store.sql(f"SELECT {key}, {columns} FROM {table}")
+        if row[0] in rows and rows[row[0]] != row[1:]
+    ]
+    values = ", ".join("?" for _ in columns.split(","))
+    query = f"UPDATE {table} SET ({columns}) = ({values}) WHERE {key} = ? AND touched <= {decided_to:d}"
+    for start in range(0, len(changed), ROWS_PER_COMMIT):
+        with store.transaction():
+            store.db.conn.executemany(query, changed[start : start + ROWS_PER_COMMIT])

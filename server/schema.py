@@ -1,5 +1,15 @@
 """The tables of a station, as numbered migrations. Times are Unix seconds; see docs/architecture.md."""
 
+# The counts that the `count_sighting` trigger keeps, worked out afresh.
+RECOUNT = """
+    DELETE FROM tallies;
+    INSERT INTO tallies SELECT coalesce(species, ''), count(*), count(*) - count(individual)
+        FROM sightings WHERE live GROUP BY 1;
+    UPDATE individuals SET sightings = (SELECT count(*) FROM sightings WHERE live AND individual = id)
+"""
+# The sightings that are worth a person's look, as the `sightings_to_review` index holds them.
+TO_REVIEW = "live AND NOT reviewed AND species IS NOT NULL AND (individual IS NULL OR shift > 0)"
+
 MIGRATIONS = [
     """
     -- What arrived. A stream is one device's store.
@@ -71,5 +81,54 @@ MIGRATIONS = [
         id INTEGER PRIMARY KEY, at REAL NOT NULL, who TEXT NOT NULL, kind TEXT NOT NULL,
         subject TEXT NOT NULL, other TEXT, value TEXT
     )
-    """
+    """,
+    f"""
+    -- One act of a person may be many decisions. The first has the summary, and the rest name it as `batch`.
+    ALTER TABLE decisions ADD batch INTEGER;
+    ALTER TABLE decisions ADD summary TEXT;
+    CREATE INDEX decisions_by_kind ON decisions (kind);
+    CREATE INDEX decisions_by_batch ON decisions (batch);
+    CREATE INDEX undone_decisions ON decisions (subject) WHERE kind = 'undo';
+    -- The rows that an act changed at once, as they were. `touched` is the last act to change a row.
+    CREATE TABLE effects (
+        batch INTEGER, of_table TEXT, key TEXT, before TEXT NOT NULL, PRIMARY KEY (batch, of_table, key)
+    ) WITHOUT ROWID;
+    CREATE INDEX effects_by_key ON effects (of_table, key, batch);
+    ALTER TABLE individuals ADD touched INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sightings ADD touched INTEGER NOT NULL DEFAULT 0;
+
+    -- What pages read, so that none has to go through the sightings. `shift` ranks the review queue.
+    ALTER TABLE sightings ADD shift REAL NOT NULL DEFAULT 0;
+    CREATE INDEX sightings_to_review ON sightings (shift DESC, partial, species) WHERE {TO_REVIEW};
+    DROP INDEX sightings_by_time;
+    DROP INDEX sightings_by_species;
+    CREATE INDEX sightings_by_time ON sightings (time, score, decision) WHERE live;
+    CREATE INDEX sightings_by_species ON sightings (species, time, score, decision) WHERE live;
+    CREATE INDEX sightings_by_place ON sightings (place, time, species, score, decision) WHERE live;
+    CREATE TABLE tallies (species TEXT PRIMARY KEY, sightings INTEGER NOT NULL, unsure INTEGER NOT NULL);
+    CREATE TRIGGER count_sighting AFTER UPDATE OF live, species, individual ON sightings
+        WHEN (old.live, old.species, old.individual) IS NOT (new.live, new.species, new.individual)
+        BEGIN UPDATE individuals SET sightings = sightings - old.live WHERE id = old.individual
+        ; UPDATE individuals SET sightings = sightings + new.live WHERE id = new.individual
+        ; UPDATE tallies SET sightings = sightings - 1, unsure = unsure - (old.individual IS NULL)
+            WHERE old.live AND species = coalesce(old.species, '')
+        ; INSERT INTO tallies SELECT coalesce(new.species, ''), 1, new.individual IS NULL WHERE new.live
+            ON CONFLICT DO UPDATE SET sightings = sightings + 1, unsure = unsure + excluded.unsure
+        ; END;
+    CREATE TABLE digests (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+    -- The web app's own. `edits` is the log of corrections to tracks and maps.
+    CREATE TABLE users (name TEXT PRIMARY KEY COLLATE NOCASE, role TEXT NOT NULL, salt BLOB, hash BLOB);
+    CREATE TABLE sessions (token_hash TEXT PRIMARY KEY, user TEXT NOT NULL, expires REAL NOT NULL);
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY, at REAL NOT NULL, who TEXT NOT NULL, kind TEXT NOT NULL,
+        subject TEXT NOT NULL, arguments TEXT NOT NULL, state TEXT NOT NULL DEFAULT 'waiting',
+        stage TEXT, share REAL, result TEXT, error TEXT
+    );
+    CREATE TABLE edits (
+        id INTEGER PRIMARY KEY, at REAL NOT NULL, who TEXT NOT NULL, subject TEXT NOT NULL, body TEXT NOT NULL
+    );
+    CREATE INDEX edits_by_subject ON edits (subject);
+    {RECOUNT}
+    """,
 ]

@@ -1,9 +1,10 @@
 """The server's settings file."""
 
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, IPvAnyAddress, SecretStr, field_validator
 
 from fieldstation.core.mqtt import BrokerSettings
 from fieldstation.core.settings import Settings
@@ -25,6 +26,21 @@ class AlertSettings(Settings):
         return address
 
 
+class WebSettings(Settings):
+    """Who can reach the web app. As soon as others can, they must sign in, and it speaks HTTPS."""
+
+    host: IPvAnyAddress = IPv4Address("127.0.0.1")
+    names: list[str] = []  # by which people reach it, other than addresses and this machine's own name
+    sign_in: bool = False  # ask for it on loopback too
+    certificate: Path | None = None  # PEM; by default the station makes its own
+    key: Path | None = None
+
+    @property
+    def needs_sign_in(self) -> bool:
+        """A name for a loopback server means that a proxy lets others in."""
+        return self.sign_in or bool(self.names) or not self.host.is_loopback
+
+
 class ServerSettings(Settings):
     """With no `[broker]`, it uses the one that `fieldstation enrol` set up, or else an embedded one."""
 
@@ -32,5 +48,6 @@ class ServerSettings(Settings):
     broker: BrokerSettings | None = None
     mqtt_port: Port | None = None  # of the embedded broker: by default 1883, or any free one if that is taken
     port: Port = 8000  # of the web app
+    web: WebSettings = WebSettings()
     embedder: Path | None = None
     alerts: AlertSettings | None = None

@@ -11,16 +11,17 @@ from fieldstation.server.descriptions import best_embeddings
 from fieldstation.server.live import Live
 from fieldstation.server.stable_ids import carry_ids
 from fieldstation.server.store import StationStore
+from fieldstation.server.verdicts import Verdicts
 
 GROUP_PREFIX, NAMED_PREFIX = "group-", "named-"
 LABEL_AGREEMENT = 0.8  # the detector's class describes a group only where nearly all its sightings have it
 
 
-def sort_into_species(store: StationStore, sightings: Sequence[Live]) -> dict[str, str]:
-    """The species id of each sighting that has one, with the `species` table brought up to date.
+def sort_into_species(store: StationStore, sightings: Sequence[Live], verdicts: Verdicts) -> dict[str, str]:
+    """The species id of each sighting that has one, with its name put in the `species` table.
 
     A person's word on a sighting comes first, then their name for its group, then a site model's answer.
-    The rest keep a provisional group.
+    The rest keep a provisional group. Sightings that people said are one animal are one species.
     """
     groups = _groups(store, [one for one in sightings if not one.record.species])
     names = {one.key: one.record.species for one in sightings if one.record.species}
@@ -29,15 +30,20 @@ def sort_into_species(store: StationStore, sightings: Sequence[Live]) -> dict[st
         origin[d.subject]: d.value for d in about_sightings(store, "group_name") if d.subject in origin
     }
     names |= {key: renamed[group] for key, group in origin.items() if group in renamed}
-    names |= {decision.subject: decision.value for decision in about_sightings(store, "species")}
+    said = {decision.subject: decision.value for decision in about_sightings(store, "species")}
+    names |= said
     named = {key: NAMED_PREFIX + name.casefold() for key, name in names.items()}
     species = {one.key: found for one in sightings if (found := named.get(one.key) or groups.get(one.key))}
     rows = {species[key]: (name, True) for key, name in names.items() if key in species}
+    for animal in verdicts.animals:
+        votes = Counter(species[key] for key in animal.keys if key in species)
+        if votes:
+            agreed = max(votes, key=lambda one: (one.startswith(NAMED_PREFIX), votes[one]))
+            species |= {key: agreed for key in animal.keys if key not in said}
     rows |= {group: (name, False) for group, name in _provisional_names(sightings, species).items()}
     with store.transaction():
-        store.sql("DELETE FROM species")
         store.db.conn.executemany(
-            "INSERT INTO species VALUES (?, ?, ?)", [(k, *row) for k, row in rows.items()]
+            "INSERT OR REPLACE INTO species VALUES (?, ?, ?)", [(k, *row) for k, row in rows.items()]
         )
     return species
 
