@@ -11,7 +11,7 @@ from fieldstation.models.detect.layouts import YOLO_LAYOUTS
 from fieldstation.models.train.dataset import spread_evenly
 from fieldstation.models.train.export import speed_of
 from fieldstation.models.train.reference_images import reference_images
-from fieldstation.models.train.yolo_import import DEFAULT_THRESHOLD, import_yolo
+from fieldstation.models.train.yolo_import import DEFAULT_THRESHOLD, prepare_yolo, write_yolo
 
 PICTURES = 48
 FEWEST_PICTURES = 8
@@ -44,15 +44,17 @@ def add_model(
     check_destination(out, "detector")
     problems: list[str] = []
     scenes = _photos(Path(pictures), problems) if pictures else reference_images(PICTURES, 480, 640, seed=0)
-    bundle = import_yolo(file, out, scenes, classes=classes, layout=layout, side=side, threshold=threshold)
-    manifest = bundle.manifest
+    graph, manifest = prepare_yolo(
+        file, scenes[0], classes=classes, layout=layout, side=side, threshold=threshold
+    )
+    bundle = write_yolo(graph, manifest, out, scenes)
     return {
         "bundle": str(out),
         "layout": manifest.layout,
         "input": f"{manifest.input_width}x{manifest.input_height}",
         "classes": manifest.classes,
         "licence": manifest.licence,
-        "int8_agreement": manifest.accuracy["int8"],
+        "int8_agreement": bundle.manifest.accuracy["int8"],
         "speed": speed_of(bundle),
         "problems": problems,
     }

@@ -59,7 +59,7 @@ def read_labels(data: Path) -> Labels | None:
         raise InputError(f"{data}: holds {' and '.join(present)} labels. Give the label file to use.")
     if not present and voc.problems:
         return voc
-    return _merged(*present.values(), data) if present else None
+    return _merged(present.popitem()[1], data) if present else None
 
 
 def _read_sleap(path: Path, root: Path) -> Labels:

@@ -40,7 +40,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def select(self, which: NDArray[np.bool_] | NDArray[np.intp]) -> "Detections":
+    def select(self, which: NDArray[np.bool_ | np.intp] | np.bool_) -> "Detections":
         return Detections(self.boxes[which], self.scores[which], self.categories[which], self.classes[which])
 
     def moved(self, scale_x: float = 1, scale_y: float = 1, left: float = 0, top: float = 0) -> "Detections":
@@ -81,7 +81,7 @@ def _shared_areas(first: Boxes, second: Boxes) -> NDArray[np.float32]:
 def ious(first: Boxes, second: Boxes) -> NDArray[np.float32]:
     """Intersection over union, (len(first), len(second))."""
     shared = _shared_areas(first, second)
-    return shared / (areas(first)[:, None] + areas(second) - shared + 1e-9)
+    return shared / (areas(first)[:, None] + areas(second) - shared).clip(min=1e-9)
 
 
 def shares_inside(first: Boxes, second: Boxes) -> NDArray[np.float32]:

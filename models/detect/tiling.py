@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.photos import Pixels
-from fieldstation.models.detect.detections import Detections, joined, shares_inside, without_duplicates
+from fieldstation.models.detect.detections import Detections, areas, joined, shares_inside, without_duplicates
 
 Tile = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -53,15 +53,20 @@ def detect_in_tiles(
     cut_sides = (np.abs(found.boxes - edges) <= reach) & (edges != [0, 0, width, height])
     is_cut = cut_sides.any(axis=1)
     whole, pieces = found.select(~is_cut), found.select(is_cut)
-    # A piece of an animal that another tile saw whole, and about as surely, adds nothing.
-    covered = (
-        (shares_inside(pieces.boxes, whole.boxes) >= COVERED_SHARE)
-        & (whole.scores >= 0.5 * pieces.scores[:, None])
-        & (whole.categories == pieces.categories[:, None])
-        & (source[~is_cut] != source[is_cut, None])
-    ).any(axis=1)
+    covered = (_covers(pieces, whole) & (source[~is_cut] != source[is_cut, None])).any(axis=1)
     mended = _mend(pieces.select(~covered), cut_sides[is_cut][~covered], source[is_cut][~covered])
+    larger = areas(mended.boxes) > areas(mended.boxes)[:, None]
+    mended = mended.select(~(_covers(mended, mended) & larger).any(axis=1))
     return without_duplicates(joined([whole, mended]), SAME_ACROSS_TILES_IOU)
+
+
+def _covers(pieces: Detections, others: Detections) -> NDArray[np.bool_]:
+    """(pieces, others): a piece adds nothing to a box that holds it and is about as sure."""
+    return (
+        (shares_inside(pieces.boxes, others.boxes) >= COVERED_SHARE)
+        & (others.scores >= 0.5 * pieces.scores[:, None])
+        & (others.categories == pieces.categories[:, None])
+    )
 
 
 def _mend(pieces: Detections, cut_sides: NDArray[np.bool_], source: NDArray[np.intp]) -> Detections:

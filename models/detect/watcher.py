@@ -85,7 +85,11 @@ class StationWatcher:
     def _explained(self, found: Detections, change: Change) -> bool:
         """Something believed touches the strongest patch, which may be its leg or its shadow."""
         believed = found.boxes[found.scores >= self.detector.threshold]
-        return bool(shares_inside(change.shares[:1], believed + np.float32([-0.05, -0.05, 0.05, 0.05])).any())
+        return bool(
+            shares_inside(
+                change.shares[:1], believed + np.array([-0.05, -0.05, 0.05, 0.05], np.float32)
+            ).any()
+        )
 
     def _is_news(self, change: Change, unexplained: bool) -> bool:
         """False where most recent frames have had unexplained movement too: that is a branch, or water."""
@@ -118,7 +122,10 @@ class StationWatcher:
             seen = self.detector.detect_part(sheet)
             for index, left, top, (x1, y1, x2, y2) in placed:
                 own = (
-                    shares_inside(seen.boxes, np.float32([[left, top, left + wide, top + tall]]))[:, 0] > 0.8
+                    shares_inside(seen.boxes, np.array([[left, top, left + wide, top + tall]], np.float32))[
+                        :, 0
+                    ]
+                    > 0.8
                 )
                 inside = seen.select(own).moved(left=-left, top=-top).within(wide, tall)
                 closer[index] = inside.moved((x2 - x1) / wide, (y2 - y1) / tall, x1, y1)

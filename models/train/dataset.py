@@ -73,7 +73,10 @@ def checked_dataset(labels: Labels, data: Path) -> Dataset:
             problems.append(f"{picture.name}: {fault}")
         else:
             sound.append(
-                replace(picture, boxes=picture.boxes.clip(0, np.float32([picture.width, picture.height] * 2)))
+                replace(
+                    picture,
+                    boxes=picture.boxes.clip(0, np.array([picture.width, picture.height] * 2, np.float32)),
+                )
             )
     seen = [
         (picture, cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).astype(np.int16))
@@ -145,12 +148,12 @@ def _later_pictures(pictures: Sequence[LabelledPicture]) -> set[str]:
     """
     series: dict[object, dict[object, list[LabelledPicture]]] = defaultdict(lambda: defaultdict(list))
     for picture in sorted(pictures, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(12), p.name)):
-        run = (
+        source = (
             picture.path
             if picture.frame is not None
             else (picture.path.parent, re.sub(r"\d+\D?$", "", picture.path.stem))
         )
-        series[None if picture.encounter else run][picture.encounter or picture.name].append(picture)
+        series[None if picture.encounter else source][picture.encounter or picture.name].append(picture)
     # Names that share no prefix make no series; they are taken together.
     runs = [list(encounters.values()) for encounters in series.values()]
     short = [encounter for run in runs if len(run) < 8 for encounter in run]

@@ -29,6 +29,7 @@ from fieldstation.models.runtime import best_trial
 from fieldstation.models.trial import probe_error
 
 PROBE_INPUTS = 3
+RETRY_FLOAT_SHARES = 0.1, 0.4, 0.8  # of the convolutions
 
 
 class FromPixels(torch.nn.Module):
@@ -80,12 +81,14 @@ def write_bundle(
     *,
     transformer: bool = False,
     float_nodes: Sequence[str] = (),
+    retry: bool = False,
     extra_files: Mapping[str, bytes] | None = None,
 ) -> Bundle:
     """Quantise `graph` on the `calibration` inputs and write the bundle, if it passes the gate.
 
     `score` rates a network on held-out data, higher being better. It is called for float, then INT8, which
-    may lose `max_drop`. Nodes named in `float_nodes` are not quantised.
+    may lose `max_drop`. Nodes named in `float_nodes` are not quantised. With `retry`, a network that loses
+    more is tried again with its early layers in float too.
     """
     check_destination(out, manifest.task)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -93,13 +96,19 @@ def write_bundle(
         draft = Path(scratch, "bundle")
         draft.mkdir()
         _fold_constants(graph, draft / GRAPHS["float"])
-        notice("Quantising to INT8.")
-        quantised = _quantise(onnx.load(draft / GRAPHS["float"]), calibration, transformer, float_nodes)
-        onnx.save(quantised, draft / GRAPHS["int8"])
-        notice("Checking INT8 against float.")
-        exact, int8 = (load_graph(draft / GRAPHS[precision]) for precision in ("float", "int8"))
-        scores = {"float": float(score(exact)), "int8": float(score(int8))}
-        if not scores["int8"] >= scores["float"] - max_drop:
+        exact = load_graph(draft / GRAPHS["float"])
+        scores = {"float": float(score(exact))}
+        for kept in _float_choices(onnx.load(draft / GRAPHS["float"]), float_nodes, retry):
+            notice(
+                "Quantising to INT8." if "int8" not in scores else "Trying again with more layers in float."
+            )
+            quantised = _quantise(onnx.load(draft / GRAPHS["float"]), calibration, transformer, kept)
+            onnx.save(quantised, draft / GRAPHS["int8"])
+            int8 = load_graph(draft / GRAPHS["int8"])
+            scores["int8"] = float(score(int8))
+            if scores["int8"] >= scores["float"] - max_drop:
+                break
+        else:
             raise GateRefusal(
                 f"{out}: not written. INT8 scores {scores['int8']:.3f} and float {scores['float']:.3f}; "
                 f"the gate allows a drop of {max_drop}."
@@ -139,6 +148,15 @@ def _fold_constants(graph: onnx.ModelProto, path: Path) -> None:
     onnxruntime.InferenceSession(
         graph.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"]
     )
+
+
+def _float_choices(graph: onnx.ModelProto, always: Sequence[str], retry: bool) -> list[list[str]]:
+    """Growing lists of nodes to leave in float. The early layers hold the faint detail that 8 bits lose."""
+    nodes = graph.graph.node
+    convolutions = [position for position, node in enumerate(nodes) if node.op_type == "Conv"]
+    counts = {int(share * len(convolutions)) for share in RETRY_FLOAT_SHARES if retry} - {0}
+    ends = [0, *(convolutions[count] for count in sorted(counts))]
+    return [[*always, *(node.name for node in nodes[:end])] for end in ends]
 
 
 def _quantise(

@@ -179,6 +179,7 @@ def train_pose(
         calibration,
         lambda net: 1 - _errors(net, manifest, validation)[1],
         MAX_INT8_RISE,
+        retry=True,
     )
     checkpoint.path.unlink()
     int8 = load_graph(out / GRAPHS["int8"])

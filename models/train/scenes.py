@@ -130,7 +130,7 @@ class Scenes:
         scene = Scene(self._shelf[index], *self._labels[index])
         if self.cutouts and random.random() < (0.2 if (scene.classes >= 0).any() else 0.65):
             for _ in range(random.integers(1, 4)):
-                scene = pasted(scene, self.cutouts[random.integers(len(self.cutouts))], random)
+                scene = pasted(scene, self.cutouts[int(random.integers(len(self.cutouts)))], random)
         return scene
 
     def _view(self, width: int, height: int, random: np.random.Generator) -> Scene:
@@ -169,7 +169,7 @@ class Scenes:
         left, right = self._view(seam, side, random), self._view(side - seam, side, random)
         return Scene(
             np.hstack([left.pixels, right.pixels]),
-            np.vstack([left.boxes, right.boxes + np.float32([seam, 0, seam, 0])]),
+            np.vstack([left.boxes, right.boxes + np.array([seam, 0, seam, 0], np.float32)]),
             np.concatenate([left.classes, right.classes]),
         )
 
@@ -209,5 +209,7 @@ def pasted(scene: Scene, cutout: Cutout, random: np.random.Generator) -> Scene:
         return scene  # invisible: nothing could be learnt from it
     pixels = scene.pixels.copy()
     pixels[y1:y2, x1:x2] = painted
-    box = np.float32([x1 + columns.min(), y1 + rows.min(), x1 + columns.max() + 1, y1 + rows.max() + 1])
+    box = np.array(
+        [x1 + columns.min(), y1 + rows.min(), x1 + columns.max() + 1, y1 + rows.max() + 1], np.float32
+    )
     return Scene(pixels, np.vstack([scene.boxes, box]), np.append(scene.classes, 0))

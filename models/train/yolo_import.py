@@ -29,27 +29,24 @@ _COCO_CLASSES = 80
 _COCO_ANIMALS = range(14, 24)
 
 
-def import_yolo(
+def prepare_yolo(
     file: Path,
-    out: Path,
-    pictures: Sequence[Pixels],
+    sample: Pixels,
     *,
     classes: Sequence[str] | None = None,
     layout: str | None = None,
     side: int | None = None,
     threshold: float = DEFAULT_THRESHOLD,
-) -> Bundle:
-    """Quantise on half of the `pictures`, and check on the other half that INT8 finds what float does."""
+) -> tuple[onnx.ModelProto, Manifest]:
+    """The file's graph, changed to take pixels, and its manifest. It is run once, on `sample`."""
     graph = _load(file)
     metadata = {entry.key: entry.value for entry in graph.metadata_props}
     height, width = _input_size(graph, side or _literal(metadata.get("imgsz")), file)
     graph = _taking_pixels(graph, height, width)
-    calibration = [letterbox(pixels, width, height)[0][None] for pixels in pictures[::2]]
-    output = _first_output(graph, calibration[0], file)
-    named = list(classes) if classes else _names(_literal(metadata.get("names")))
+    output = _first_output(graph, letterbox(sample, width, height)[0][None], file)
     layout = layout or _layout(output)
-    names = _checked_names(named, layout, output, file)
-    manifest = Manifest(
+    names = _checked_names(list(classes or _names(_literal(metadata.get("names")))), layout, output, file)
+    return graph, Manifest(
         task="detector",
         layout=layout,
         input_height=height,
@@ -59,13 +56,19 @@ def import_yolo(
         classes=names,
         options={"categories": _categories(names), "threshold": threshold},
     )
+
+
+def write_yolo(graph: onnx.ModelProto, manifest: Manifest, out: Path, pictures: Sequence[Pixels]) -> Bundle:
+    """Quantise on half of the `pictures`, and check on the other half that INT8 finds what float does."""
+    size, threshold = (manifest.input_width, manifest.input_height), manifest.options["threshold"]
+    calibration = [letterbox(pixels, *size)[0][None] for pixels in pictures[::2]]
     answers: list[list[Detections]] = []
 
     def agreement_with_float(network: Network) -> float:
         answers.append([run_detector(network, manifest, pixels) for pixels in pictures[1::2]])
         if not any((found.scores >= threshold).any() for found in answers[0]):
             raise InputError(
-                f"{file}: finds nothing in the check pictures, so INT8 cannot be checked. "
+                f"{manifest.source}: finds nothing in the check pictures, so INT8 cannot be checked. "
                 "Give --pictures a folder of photos in which it does find animals."
             )
         return agreement(answers[0], answers[-1], threshold)
@@ -78,6 +81,7 @@ def import_yolo(
         agreement_with_float,
         MAX_DISAGREEMENT,
         float_nodes=_decoding_nodes(graph),
+        retry=True,
     )
 
 
