@@ -1,4 +1,4 @@
-"""`detect` on full-size trap photos, beside MegaDetector's architectures run in PyTorch as its users run them.
+"""`detect` on full-size trap photos, beside MegaDetector's architectures in PyTorch.
 
 The peers have random weights, so only their speed means anything. They get the whole machine, decode each
 photo in full, letterbox it to a multiple of the stride and apply NMS, as `run_detector_batch` does.

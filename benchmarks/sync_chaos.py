@@ -88,7 +88,8 @@ def relay(listen: int, port: int, stalled_share: float) -> None:
         try:
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
         except OSError:
-            return writer.close()
+            writer.close()
+            return
         await asyncio.gather(pass_on(reader, far_writer), pass_on(far_reader, writer))
 
     async def serve() -> None:

@@ -33,10 +33,17 @@ def records_of(key: str, frames: int = 1) -> list[tuple[str, Media | Sighting]]:
         [uuid.uuid4().hex for _ in range(frames)],
     )
     media = Media(
-        camera="north", path=f"north/DCIM/100RECNX/IMG_{key}.JPG", encounter=encounter, width=4032, height=3024,
-        clock="2026:03:02 07:20:00", taken=datetime(2026, 3, 2, 7, 20), found=[Found(box=box, score=0.987)],
-        model=short_hash("model"), settings=short_hash("settings"),
-    )  # fmt: skip
+        camera="north",
+        path=f"north/DCIM/100RECNX/IMG_{key}.JPG",
+        encounter=encounter,
+        width=4032,
+        height=3024,
+        clock="2026:03:02 07:20:00",
+        taken=datetime(2026, 3, 2, 7, 20),
+        found=[Found(box=box, score=0.987)],
+        model=short_hash("model"),
+        settings=short_hash("settings"),
+    )
     views = [View(media=photo, box=box, score=0.987, crop_bytes=41234) for photo in photos]
     sighting = Sighting(
         encounter=encounter,

@@ -66,6 +66,10 @@ class _Daemon:
 
             orders = Orders(self.store, self.settings)
             Trap(self.store, orders, self.sync, self.vitals, stop, self._heartbeat, once).run()
+        elif self.settings.rig:
+            from fieldstation.device.rig.profile import run_rig
+
+            run_rig(self.settings.rig, self.store, stop, self._heartbeat)
         elif self.settings.drone:
             from fieldstation.device.drone.profile import run_drone
 

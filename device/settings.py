@@ -10,13 +10,11 @@ from fieldstation.core.mqtt import ENROLMENT_FILE, BrokerSettings, read_enrolmen
 from fieldstation.core.settings import Settings
 from fieldstation.core.wire import check_device_name
 from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.sync import LinkSettings
 from fieldstation.device.trap.settings import TrapSettings
 
-PROFILES = (
-    "trap",
-    "drone",
-)
+PROFILES = ("trap", "rig", "drone")
 
 
 class PowerSettings(Settings):
@@ -40,6 +38,7 @@ class DeviceSettings(Settings):
     power: PowerSettings = PowerSettings()
     disk: DiskSettings = DiskSettings()
     trap: TrapSettings | None = None
+    rig: RigSettings | None = None
     drone: DroneSettings | None = None
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from fieldstation.server.store import StationStore
 
+GROUP_PREFIX, NAMED_PREFIX = "group-", "named-"  # of species ids: provisional, or by name
 Group = TypeVar("Group", bound=Hashable)
 
 

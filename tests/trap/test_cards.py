@@ -13,7 +13,9 @@ from fieldstation.device.trap.card import Card, Shot, encounters_of
 from fieldstation.device.trap.name_pattern import NamePattern
 from fieldstation.device.trap.settings import CardSettings
 
-CLEAN = "deploymentID,latitude,longitude,deploymentStart,deploymentEnd\nnorth,0.5,36.9,2026-03-13T00:00:00+03:00,2026-03-20T00:00:00+03:00\n"
+CLEAN = """deploymentID,latitude,longitude,deploymentStart,deploymentEnd
+north,0.5,36.9,2026-03-13T00:00:00+03:00,2026-03-20T00:00:00+03:00
+"""
 
 
 def table(tmp_path, text, encoding="utf-8"):
@@ -32,7 +34,7 @@ def table(tmp_path, text, encoding="utf-8"):
             "cp1252",
         ),
         (
-            "STATION,lat,long,start date,end date,UTC offset\nnorth,0.5,36.9,3/13/2026 0:00,3/20/2026 0:00,3\n",
+            "STATION,lat,long,start,end date,UTC offset\nnorth,0.5,36.9,3/13/2026 0:00,3/20/2026 0:00,3\n",
             "utf-8",
         ),
     ],

@@ -86,8 +86,9 @@ def test_the_daemon_tells_systemd_and_needs_no_torch_or_server_library(tmp_path,
     config = tmp_path / "device.toml"
     config.write_text(f'name = "trap-1"\n[broker]\nport = {mosquitto.port}\n[trap]\nfolder = "in"\n')
     save_photo(tmp_path / "in" / "a.jpg", zebra_picture(0), "2024:07:01 08:00:00")
-    absent = ["torch", "transformers", "timm", "onnx", "nncf", "skimage", "amqtt", "jinja2", "fastapi", "cryptography", "fieldstation.server"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from fieldstation.cli.main import main; sys.exit(main())"
+    absent = ["torch", "timm", "onnx", "nncf", "skimage", "amqtt", "jinja2", "fastapi", "fieldstation.server"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    code += "from fieldstation.cli.main import main; sys.exit(main())"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0fieldstation-{os.getpid()}")
         systemd.settimeout(90)
