@@ -12,7 +12,6 @@ import threading
 import time
 import tty
 from collections import Counter
-from concurrent.futures import Executor, Future
 from functools import reduce
 from pathlib import Path
 from queue import SimpleQueue
@@ -29,14 +28,14 @@ from fieldstation.device.rig.journal import Journal
 from fieldstation.device.rig.ports import SerialLink
 from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.store import DeviceStore
-from fieldstation.models.track.arena import ANGLE, ArenaTracker
+from fieldstation.models.track.arena import ANGLE
 from fieldstation.models.track.enrolled import Enrolled
 from fieldstation.models.track.recording import record
 from fieldstation.workflows.rig import read_session
 from fieldstation.workflows.track import record_video
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "rig"))
-from box_simulation import SIDE, ZONES, simulate
+from box_simulation import SIDE, ZONES, Inline, simulate
 
 NAMES = list("ABCDE")
 STRETCHES = (range(150), range(179, 329), range(358, 508))
@@ -45,8 +44,8 @@ FPS = 15
 
 def real_sprites(video):
     """For each stretch, each animal's sprites: those in which no other fish is near."""
-    recording, arena = record_video(video, 8)
-    poses = recording.trajectories(recording.heal()[0]).poses
+    recording = record_video(video, 8)
+    arena, poses = recording.arena, recording.trajectories().poses
     floor = cv2.resize(arena.detector.scene.background, arena.detector.shape[::-1]).astype(np.float32)
     sprites = [[[] for _ in NAMES] for _ in STRETCHES]
     for frame in read_frames(video, grey=True):
@@ -81,13 +80,13 @@ def _sprite(pixels, floor, pose, arena):
 def watch_video(sprites, seed, body=None, changed_light=False, seconds=40):
     """Track one video. Returns the recording, its true animals by identity, and those identities' looks."""
     moments = list(simulate(sprites, seconds, FPS, seed, changed_light))
-    arena = ArenaTracker([moment.frame.pixels for moment in moments[::15]], len(NAMES), body)
-    recording = record((moment.frame for moment in moments), arena)
+    frames = [moment.frame for moment in moments]
+    recording = record(frames, [frame.pixels for frame in frames[::15]], len(NAMES), body)
     timeline, looks = recording.heal()
     places = recording.trajectories(timeline).poses[:, :, None, :2]
     near = np.linalg.norm(places - np.array([moment.centres for moment in moments])[:, None], axis=3) < 15
     truth = linear_sum_assignment(near.sum(axis=0), maximize=True)[1]
-    return recording, timeline, Enrolled([NAMES[animal] for animal in truth], arena.body, looks)
+    return recording, timeline, Enrolled([NAMES[animal] for animal in truth], recording.arena.body, looks)
 
 
 def leave_one_video_out(sprites):
@@ -108,20 +107,8 @@ def leave_one_video_out(sprites):
                 guess = judge.distances(fragment.mean[None], np.zeros(1)).argmin()
                 confusion[NAMES.index(name), guess] += 1
     print(f"Leave one video out: {named} of 15 animals named rightly from a whole video.")
-    print(
-        f"Single fragments, with no motion or exclusion: {confusion.trace() / confusion.sum():.1%}\n{confusion}"
-    )
+    print(f"Single fragments, by looks alone: {confusion.trace() / confusion.sum():.1%}\n{confusion}")
     return videos[0][2].merged(videos[1][2])
-
-
-class Inline(Executor):
-    def submit(self, job, *given):
-        done = Future()
-        try:
-            done.set_result(job(*given))
-        except ValueError as error:
-            done.set_exception(error)
-        return done
 
 
 class Board:
@@ -184,9 +171,8 @@ def report(events, truth, pulses):
         print(f"{answer}: {tally['right'] / len(truth):.2%} of {len(truth)} presses; {dict(tally)}")
     actor = {(event.time_s, event.zone): true for event, (_, true) in zip(presses, truth, strict=True)}
     rewarded = Counter(actor[event.time_s, event.zone] == "B" for event in events if event.kind == "reward")
-    print(
-        f"Rewards: {rewarded[True]} of {truth.count(('left', 'B'))} earned, {rewarded[False]} wrong; {pulses} pulses"
-    )
+    earned = truth.count(("left", "B"))
+    print(f"Rewards: {rewarded[True]} of {earned} earned, {rewarded[False]} wrong; {pulses} pulses")
 
 
 if __name__ == "__main__":

@@ -133,7 +133,10 @@ class _Records:
                     self._devices[record.key] = record.device
                     yield record.key, record.body
             return
-        query = "SELECT key, body, max(seq) FROM log WHERE urgency = 0 AND kind = ? AND key BETWEEN ? AND ? GROUP BY key"
+        query = (
+            "SELECT key, body, max(seq) FROM log "
+            "WHERE urgency = 0 AND kind = ? AND key BETWEEN ? AND ? GROUP BY key"
+        )
         for key, body, _ in self._store.sql(query, kind, session, session + "~").fetchall():
             yield key, json.loads(body)
 
@@ -142,7 +145,8 @@ class _Records:
             return self._store.blob(self._devices[key], kind, key)
         query = (
             "SELECT chunk.data FROM log AS record JOIN log AS chunk ON chunk.seq BETWEEN record.seq + 1 AND "
-            "record.seq + record.parts WHERE record.urgency = 0 AND record.kind = ? AND record.key = ? ORDER BY chunk.seq"
+            "record.seq + record.parts "
+            "WHERE record.urgency = 0 AND record.kind = ? AND record.key = ? ORDER BY chunk.seq"
         )
         parts = [data for (data,) in self._store.sql(query, kind, key)]
         return b"".join(parts) if parts and all(parts) else None

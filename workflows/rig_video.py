@@ -47,7 +47,7 @@ def enrol(video: Path, names: Sequence[str], gallery: Path) -> dict[str, object]
     picture = gallery.with_name(f"{gallery.stem}-{video.stem}.jpg")
     refuse_to_overwrite([gallery, picture], [video])
     earlier = read_enrolled(gallery) if gallery.exists() else None
-    recording, arena = record_video(video, len(names), earlier.body if earlier else None)
+    recording = record_video(video, len(names), earlier.body if earlier else None)
     timeline, looks = recording.heal()
     tracks = recording.trajectories(timeline)
     clear = np.flatnonzero(
@@ -57,7 +57,7 @@ def enrol(video: Path, names: Sequence[str], gallery: Path) -> dict[str, object]
         raise InputError(f"{video}: {len(names)} animals are never seen apart for long enough.")
     poses = tracks.poses[clear[0]]
     ordered = [names[rank] for rank in poses[:, 0].argsort().argsort()]
-    enrolled = Enrolled(ordered, arena.body, looks)
+    enrolled = Enrolled(ordered, recording.arena.body, looks)
     frame = next(frame for frame in read_frames(video) if frame.index >= tracks.frames[clear[0]])
     labels = zip(range(len(names)), ordered, poses[:, BOX].tolist(), strict=True)
     write_atomically(picture, encode_jpeg(annotated(frame.pixels, labels)))
@@ -89,7 +89,7 @@ def analyse_video(
     calibration.check_size(header.width, header.height)
     enrolled = read_enrolled(settings.gallery) if settings.gallery else None
     flashes_s = _flashes(video, settings.zone_of(sync), sync) if sync else None
-    recording, arena = record_video(video, len(settings.animals), enrolled.body if enrolled else None)
+    recording = record_video(video, len(settings.animals), enrolled.body if enrolled else None)
     fits = [ClockFit(offset_s) for offset_s in offsets_s]
     for path, log in zip(logs[len(fits) :], read[len(fits) :], strict=True):
         pulses_s = np.array([event.time_s for event in log.events if event.name == sync])
@@ -99,14 +99,10 @@ def analyse_video(
                     fit_pulses(pulses_s, flashes_s, (1 if log.format == "fed3" else 0.02) + 1.5 / header.fps)
                 )
             else:
-                fits.append(_by_visits(log, settings, recording, arena.body_px))
+                fits.append(_by_visits(log, settings, recording))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-    placed = [
-        each
-        for pair in zip(read, fits, strict=True)
-        for each in _placed(*pair, settings, recording, arena.body_px)
-    ]
+    placed = [each for pair in zip(read, fits, strict=True) for each in _placed(*pair, settings, recording)]
     anchors = _anchors(placed, settings)
     timeline, looks = recording.heal(anchors)
     names, sureness = _names(settings, enrolled, looks, timeline, anchors)
@@ -140,19 +136,19 @@ def _flashes(video: Path, zone: Zone | None, event: str) -> Shares:
     return ((times_s[1:] + times_s[:-1]) / 2)[lit[1:] & ~lit[:-1]]
 
 
-def _by_visits(log: RigLog, settings: RigSettings, recording: Recording, body_px: float) -> ClockFit:
+def _by_visits(log: RigLog, settings: RigSettings, recording: Recording) -> ClockFit:
     zones = {name: settings.zone_of(name) for name in {event.name for event in log.events}}
     times_s = [[event.time_s for event in log.events if zones[event.name] is zone] for zone in settings.zones]
     used = [(zone, np.array(times)) for zone, times in zip(settings.zones, times_s, strict=True) if times]
     if not used:
         raise InputError(f"no zone lists any of its events: {', '.join(sorted(zones)[:30])}.")
-    points = body_points(recording.poses, body_px)
+    points = body_points(recording.poses, recording.arena.body_px)
     occupied = np.column_stack([inside(zone, points).any(axis=(1, 2)) for zone, _ in used])
     return fit_visits([times for _, times in used], recording.times_s, occupied)
 
 
 def _placed(
-    log: RigLog, fit: ClockFit, settings: RigSettings, recording: Recording, body_px: float
+    log: RigLog, fit: ClockFit, settings: RigSettings, recording: Recording
 ) -> list[tuple[Event, Shares | None]]:
     """Each event on the video's clock, with each slot's probability of having made it."""
     placed = []
@@ -163,7 +159,9 @@ def _placed(
             row = np.searchsorted(middles_s, time_s)
             filmed = abs(recording.times_s[row] - time_s) <= STALE_S
             shares = (
-                actor_shares(zone, recording.poses[row], body_px) if filmed else np.zeros(len(settings.names))
+                actor_shares(zone, recording.poses[row], recording.arena.body_px)
+                if filmed
+                else np.zeros(len(settings.names))
             )
         kind = "tag" if logged.tag else "input"
         placed.append(

@@ -13,7 +13,7 @@ from fieldstation.core.outputs import refuse_to_overwrite
 from fieldstation.core.progress import progress
 from fieldstation.core.video import Frame, read_frames, read_header, sample_frames
 from fieldstation.models.detect.background import BackgroundDetector
-from fieldstation.models.track.arena import ArenaTracker, NoAnimals
+from fieldstation.models.track.arena import NoAnimals
 from fieldstation.models.track.camera_motion import estimate_camera_motion
 from fieldstation.models.track.drawing import annotated, write_annotated
 from fieldstation.models.track.finish import finish_tracks, link_boxes, with_first_boxes
@@ -113,8 +113,7 @@ def track_video(
         settings = settings.model_copy(update={"sure_score": detector.threshold})
         return _track_freely(video, by_network, settings, moving_camera)
     if animals:
-        recording, _ = record_video(video, animals)
-        found = recording.trajectories(recording.heal()[0])
+        found = record_video(video, animals).trajectories()
         times_s = _every_time(found.frames, found.times_s)
         return Tracks(finish_tracks(found.boxes(), times_s, settings, smooth=False), times_s)
     background = BackgroundDetector(_samples(video))
@@ -126,15 +125,12 @@ def track_video(
     return _track_freely(video, by_background, settings, moving_camera=False, smooth=False)
 
 
-def record_video(
-    video: Path, animals: int, body: tuple[float, float] | None = None
-) -> tuple[Recording, ArenaTracker]:
+def record_video(video: Path, animals: int, body: tuple[float, float] | None = None) -> Recording:
     """Follow a known number of animals through a fixed camera's video."""
     try:
-        arena = ArenaTracker(_samples(video), animals, body)
+        return record(_frames(video), _samples(video), animals, body)
     except NoAnimals as error:
         raise InputError(f"{video}: {error}") from None
-    return record(_frames(video), arena), arena
 
 
 def _settings(animals: int | None) -> TrackerSettings:

@@ -25,7 +25,7 @@ _LINE_END = re.compile(rb"[\r\n\x03]")
 
 @dataclass(frozen=True)
 class Signal:
-    """Something heard on a port, on the camera's clock. For a gap, `name` is the port and `detail` the cause."""
+    """Something heard, on the camera's clock. For a gap, `name` is the port and `detail` the cause."""
 
     time_s: float
     kind: Literal["input", "release", "output", "tag", "gap"]
@@ -91,7 +91,7 @@ class SerialLink:
             self._closing.wait(_RETRY_S)
 
     def _find(self) -> str:
-        """The port by its USB serial number once that is known, since names change and may be another box's."""
+        """By its USB serial number once that is known, since names change and may become another box's."""
         attached = list_ports.comports(include_links=True)
         if self._serial_number:
             same = [

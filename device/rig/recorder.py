@@ -12,7 +12,7 @@ _WAITING_FRAMES = 4
 
 
 class Recorder:
-    """Writes in another thread, and drops frames if it falls behind. A picture is repeated to fill any gap."""
+    """Writes in another thread, and drops frames if it falls behind. Repeats fill any gap."""
 
     def __init__(self, path: Path, fps: float) -> None:
         self.path, self._fps = path, round(fps, 2)

@@ -63,7 +63,7 @@ class Watch:
             self._recent.popleft()
 
     def shares_at(self, zone: Zone, time_s: float) -> Floats:
-        """For each slot, the probability that it made an event in `zone`; zeros if the camera was not looking."""
+        """Each slot's probability of having made an event in `zone`; zeros if the camera was blind."""
         frame_s, poses = min(self._recent, key=lambda recent: abs(recent[0] - time_s))
         if abs(frame_s - time_s) > STALE_S + self.settings.camera_delay_s:
             return np.zeros(len(poses))

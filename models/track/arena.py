@@ -59,6 +59,13 @@ class ArenaTracker:
         self._tracker = Tracker(TrackerSettings(animals=animals, appearance_weight=2, appearance_neutral=0))
         self._looked_s = -math.inf
 
+    def start_again(self, samples: Sequence[NDArray[np.uint8]]) -> None:
+        """Set up for another view of the same animals. Only their looks can then tell who is who."""
+        detector = BackgroundDetector(samples, self.animals)
+        if detector.scene.area:
+            self.detector, self._tracker = detector, Tracker(self._tracker.settings)
+            self.fragmenter.cut = True
+
     def step(self, frame: Frame) -> Seen:
         blobs = self.detector.detect(frame.pixels, frame.time_s)
         rows = self._rows(blobs, frame.time_s)

@@ -13,6 +13,7 @@ PIECE_S = 3.0  # all fragments also end this often, so that an exchange nobody s
 UNPROVOKED_COST = 12.0
 _BOTH_UNSEEN_COST = 1.0
 _OVERLAP_COST, _COST_PER_BODY = 1.0, 8.0  # when they touch: rises with the distance between their centres
+_LEAP = 1.5  # body lengths in one frame, beyond which the link is a guess
 _BLIND_S = 1.5  # after this long with no frame, motion says nothing
 
 
@@ -36,6 +37,7 @@ class Fragmenter:
         self._spare = 0.0
         self._deviations: list[NDArray[np.float32]] = []
         self.open: list[Fragment | None] = [None] * animals
+        self.cut = False  # set it when the next frame does not follow from the last
         self._body_px = body_px
         self._others = ~np.eye(animals, dtype=bool)
         self._costs = np.zeros((animals, animals))
@@ -89,7 +91,9 @@ class Fragmenter:
         self, time_s: float, centres: Floats, groups: NDArray[np.intp], seen: NDArray[np.bool_]
     ) -> tuple[Floats, NDArray[np.bool_]]:
         """This frame's cost of an exchange for each pair, and which slots touch another."""
-        costs = np.full_like(self._costs, 0 if time_s - self._time_s > _BLIND_S else np.inf)
+        leapt = np.linalg.norm(centres - self._places, axis=1) > _LEAP * self._body_px
+        blind = self.cut or time_s - self._time_s > _BLIND_S or leapt.mean() > 0.5
+        costs, self.cut = np.full_like(self._costs, 0 if blind else np.inf), False
         places = np.where(seen[:, None], centres, self._places)
         apart = np.linalg.norm(places[:, None] - places, axis=2) / self._body_px
         shared = (groups[:, None] == groups) & seen & seen[:, None]
@@ -102,7 +106,7 @@ class Fragmenter:
         longer = steps - steps.diagonal()[:, None]
         crossing = _OVERLAP_COST + 3 * np.maximum(longer + longer.T, 0)
         np.minimum(costs, crossing, out=costs, where=crossing < UNPROVOKED_COST / 2)
-        away = ~seen | (self._unseen_s > 0)
+        away = ~seen | (self._unseen_s > 0) | leapt
         both_away = away & away[:, None]
         costs[both_away] = np.minimum(costs[both_away], _BOTH_UNSEEN_COST)
         costs[~self._others] = np.inf

@@ -57,7 +57,7 @@ class LiveIdentity:
             self._given[slots] = evidence
 
     def beliefs(self) -> Floats:
-        """(slots, identities) probabilities, allowing that animals which still touch may have been exchanged."""
+        """(slots, identities) probabilities, allowing for an exchange between animals that still touch."""
         mixing = self._fragmenter.pending_odds() + np.eye(len(self._met))
         return mixing / mixing.sum(axis=1, keepdims=True) @ self.lineups.beliefs()
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.video import Frame
+from fieldstation.models.detect.background_cuts import Views
 from fieldstation.models.track.appearance import Appearance
 from fieldstation.models.track.arena import BOX, POSE_COLUMNS, SCORE, UNMIXED, ArenaTracker
 from fieldstation.models.track.fragments import Fragment
@@ -47,11 +48,14 @@ class Recording:
     poses: NDArray[np.float32]  # (t, slots, POSE_COLUMNS)
     fragments: list[Fragment]
     learnt: Appearance
+    arena: ArenaTracker
 
     def heal(self, anchors: Sequence[Anchor] = ()) -> tuple[Timeline, Appearance]:
         return heal(self.fragments, self.learnt, anchors)
 
-    def trajectories(self, timeline: Timeline) -> Trajectories:
+    def trajectories(self, timeline: Timeline | None = None) -> Trajectories:
+        """By identity, as `heal` gives it unless another `timeline` is passed."""
+        timeline = timeline or self.heal()[0]
         rows = timeline.rows_at(self.times_s)
         identities = timeline.identities[rows]
         sureness = timeline.probabilities[rows] * self.poses[..., UNMIXED]
@@ -60,9 +64,19 @@ class Recording:
         )
 
 
-def record(frames: Iterable[Frame], arena: ArenaTracker) -> Recording:
+def record(
+    frames: Iterable[Frame],
+    samples: Sequence[NDArray[np.uint8]],
+    animals: int,
+    body: tuple[float, float] | None = None,
+) -> Recording:
+    """Follow the animals through all `frames`. `samples` are pictures from all through them, in order."""
+    views = Views(samples)
+    arena = ArenaTracker(views.samples, animals, body)
     indices, times_s, flat_poses, fragments = array("q"), array("d"), array("f"), []
     for frame in frames:
+        if views.changed(frame.pixels):
+            arena.start_again(views.samples)
         seen = arena.step(frame)
         indices.append(frame.index)
         times_s.append(frame.time_s)
@@ -71,10 +85,4 @@ def record(frames: Iterable[Frame], arena: ArenaTracker) -> Recording:
     arena.fragmenter.finish()
     learnt = Appearance.blank(arena.animals, FEATURES).with_scatter(*arena.fragmenter.take_scatter())
     poses = np.frombuffer(flat_poses, np.float32).reshape(-1, arena.animals, POSE_COLUMNS)
-    return Recording(np.array(indices), np.array(times_s), poses, fragments, learnt)
-
-
-def follow(frames: Iterable[Frame], arena: ArenaTracker) -> Trajectories:
-    """Track all `frames` and heal the identities."""
-    recording = record(frames, arena)
-    return recording.trajectories(recording.heal()[0])
+    return Recording(np.array(indices), np.array(times_s), poses, fragments, learnt, arena)

@@ -1,8 +1,9 @@
 """A simulated operant box: animals wander, cross and press two levers, and the truth is known.
 
-An animal is a series of sprites: (SIDE, SIDE) shares of the floor's light that get through, head to the right.
+An animal is a series of sprites: (SIDE, SIDE) shares of the floor's light, with the head to the right.
 """
 
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import cv2
@@ -30,6 +31,18 @@ class Moment:
     presses: list[tuple[str, int]]  # lever and animal
 
 
+class Inline(Executor):
+    """Runs the camera's set-up at once, so that a simulation is repeatable."""
+
+    def submit(self, job, *given):
+        done = Future()
+        try:
+            done.set_result(job(*given))
+        except ValueError as error:
+            done.set_exception(error)
+        return done
+
+
 def drawn_animals(count):
     """Sprites of one size and shade, told apart only by where a pale spot lies."""
     sprites = np.ones((count, 1, SIDE, SIDE), np.float32)
@@ -43,7 +56,7 @@ def drawn_animals(count):
 
 
 def simulate(sprites, seconds, fps, seed, changed_light=False):
-    """Yields a `Moment` for each frame. Changed light is dimmer, from one side, drifts, and steps each minute."""
+    """A `Moment` for each frame. Changed light is dimmer, one-sided, drifting, and steps each minute."""
     random = np.random.default_rng(seed)
     animals = _Animals(len(sprites), random)
     floor = 190 + cv2.GaussianBlur(np.random.default_rng(0).normal(0, 12, (HEIGHT, WIDTH)), (0, 0), 2)

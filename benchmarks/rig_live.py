@@ -1,0 +1,106 @@
+"""The live rig's frame rate, delay and memory on real video, with a board on a pty.
+
+A rule holds an output on while any animal is in the arena, so every frame ends in a serial command. The delay
+runs from the moment a frame is due, before it is handed over, to that command's arrival at the board.
+"""
+
+import multiprocessing
+import os
+import pty
+import resource
+import tempfile
+import threading
+import time
+import tty
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+from harness import arguments
+
+from fieldstation.core.video import read_frames, read_header
+from fieldstation.device.rig import protocol
+from fieldstation.device.rig.profile import run_rig
+from fieldstation.device.rig.settings import RigSettings
+from fieldstation.device.sources import live
+from fieldstation.device.store import DeviceStore
+
+
+def board(end, arrivals):
+    """In its own process. Sends back when each pulse came."""
+    times, sequence = [], count()
+    for line in os.fdopen(end, "rb"):
+        if line == b"end\n":
+            return arrivals.send(times)
+        command, *given = protocol.unframed(line)
+        if command == "PULSE":
+            times.append(time.monotonic())
+        elif command == "PING":
+            os.write(
+                end, protocol.framed(next(sequence), int(time.monotonic() * 1000) % 2**32, "PONG", *given)
+            )
+    return None
+
+
+def session(video, fps, footage_s, every=1):
+    """Plays every `every`th frame of the clip, over and over, at `fps` frames a second."""
+    header = read_header(video)
+    clip_s, speed = header.frames / header.fps, fps * every / header.fps
+    end, near = pty.openpty()
+    tty.setraw(near)
+    arrivals, far = multiprocessing.Pipe()
+    multiprocessing.Process(target=board, args=(end, far), daemon=True).start()
+    everywhere = [(0, 0), (header.width, 0), (header.width, header.height), (0, header.height)]
+    settings = RigSettings(
+        camera=video,
+        animals=2,
+        zones=[{"name": "arena", "polygon": everywhere}],
+        ports=[{"device": os.ttyname(near)}],
+        rules=[{"zone": "arena", "output": "light"}],
+    )
+    started_at, done, memory = [], [], []
+
+    def looped(path, grey):
+        started_at.append(time.monotonic())
+        for lap in count():
+            for frame in read_frames(path, every_s=(every > 1) * every / header.fps, grey=grey):
+                if lap * clip_s + frame.time_s > footage_s:
+                    return
+                yield replace(
+                    frame, index=lap * header.frames + frame.index, time_s=lap * clip_s + frame.time_s
+                )
+
+    def heartbeat():
+        memory.append(psutil.Process().memory_info().rss / 2**20)
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(live, "read_frames", looped):
+        note = lambda view: done.append(view.frame.time_s)  # noqa: E731
+        counts = run_rig(
+            settings, DeviceStore(Path(folder)), threading.Event(), heartbeat, on_view=note, speed=speed
+        )
+    os.write(near, b"end\n")
+    pulses = np.array(arrivals.recv())
+    due = started_at[0] + np.array(done[1:]) / speed  # the frame that sets the camera up sends no command
+    delays_ms = 1000 * (pulses[-len(due) :] - due[-len(pulses) :])
+    print(
+        f"{video.parent.name}, {footage_s / 60:.1f} min of footage offered at {fps} fps: "
+        f"{counts['frames'] / counts['seconds'] * speed:.0f} fps, {counts['dropped']} dropped; "
+        f"{len(pulses)} commands for {len(due)} frames, delay median {np.median(delays_ms):.1f} ms, "
+        f"99th percentile {np.percentile(delays_ms, 99):.1f} ms; MB in each sixth "
+        f"{[round(max(part)) for part in np.array_split(memory, 6)]}, "
+        f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("clip", choices=["mice", "flies"])
+    parser.add_argument("--fps", type=int, default=125)
+    parser.add_argument("--minutes", type=float, default=1, help="of footage")
+    parser.add_argument("--every", type=int, default=1, help="use every nth frame")
+    args = parser.parse_args()
+    session(args.data / "lab" / args.clip / "video.mp4", args.fps, 60 * args.minutes, args.every)
