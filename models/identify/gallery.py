@@ -1,48 +1,125 @@
-"""Known individuals, and matching one observation against them."""
+"""Known individuals, and matching observations against them."""
 
-import cv2
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
-from fieldstation.models.identify.describe import Description
+from fieldstation.calibration.odds import Odds, with_share_new
+from fieldstation.core.progress import progress
+from fieldstation.models.identify.crops import NO_ROWS, Crops, Rows
 from fieldstation.models.identify.observation import Candidate, Match, Observation
+from fieldstation.models.identify.pattern import link
+from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take_hints, track_scores
+from fieldstation.models.identify.roster import Roster
+from fieldstation.models.identify.threads import one_thread
+from fieldstation.models.identify.trials import MOST_TRIED, calibrate
+from fieldstation.models.identify.weighing import Query, Weighed, decide, weigh
 
-
-def _inliers(first: Description, second: Description) -> int:
-    if min(len(first.points), len(second.points)) < 4:
-        return 0
-    pairs = cv2.BFMatcher().knnMatch(np.float32(first.descriptors), np.float32(second.descriptors), 2)
-    good = np.array([(a.queryIdx, a.trainIdx) for a, b in pairs if a.distance < 0.8 * b.distance])
-    if len(good) < 4:
-        return 0
-    _, kept = cv2.estimateAffine2D(first.points[good[:, 0]], second.points[good[:, 1]], None, cv2.RANSAC, 10)
-    return len(set(good[kept.ravel() > 0, 1]))
+CROPS_FOR_EACH_FLANK = 12
+_HINTS_KEPT = 500
 
 
 class Gallery:
-    """The individuals of one species, described in one space."""
+    """The individuals of one species, described in one space. Use it from one thread at a time."""
 
     def __init__(self) -> None:
-        self._members: list[tuple[str, Observation]] = []
+        self.odds = Odds()
+        self._crops = Crops()
+        self._roster = Roster(self._crops)
+        self._kept: Counter[tuple[str, str | None]] = Counter()
+        self._same: deque[float] = deque(maxlen=_HINTS_KEPT)
+        self._different: deque[float] = deque(maxlen=_HINTS_KEPT)
+        self._partners: dict[str, str] = {}
+
+    @classmethod
+    def from_labels(cls, labelled: Iterable[tuple[str, Observation]]) -> "Gallery":
+        """A gallery of (individual, observation) that a person vouches for, calibrated on them.
+
+        All are kept.
+        """
+        gallery, random = cls(), np.random.default_rng(0)
+        sample: list[Observation] = []
+        with one_thread():
+            for count, (individual, observation) in enumerate(labelled):
+                gallery._store(individual, observation)
+                # Reservoir sampling, so that a large gallery's descriptions need not all be in memory.
+                if count < MOST_TRIED:
+                    sample.append(observation)
+                elif (place := random.integers(count + 1)) < MOST_TRIED:
+                    sample[place] = observation
+            usable = [observation for observation in sample if not flaw(observation)]
+            gallery.odds = calibrate(gallery._roster, gallery._hints(), usable, gallery._compare)
+        return gallery
 
     def add(self, individual: str, observation: Observation) -> None:
-        self._members.append((individual, observation))
+        """Remember an observation, unless it is there already or that flank of the individual is
+        well known.
+        """
+        self._crops.check(observation)
+        side = (individual, self._crops.flank(observation.descriptions[0]))
+        if self._kept[side] < CROPS_FOR_EACH_FLANK and observation.key not in self._crops.rows_of:
+            self._kept[side] += len(observation.pooled)
+            with one_thread():
+                self._store(individual, observation)
 
     def match(self, observation: Observation) -> Match:
-        query = observation.descriptions[0]
-        nearest = sorted(
-            self._members, key=lambda m: -float(m[1].descriptions[0].embedding @ query.embedding)
+        """Who it shows. The gallery does not change."""
+        with one_thread():
+            return self._decide(observation, self._weigh(observation), self.odds)
+
+    def match_all(
+        self, observations: Sequence[Observation], hidden: Sequence[Iterable[str]] = ()
+    ) -> list[Match]:
+        """As `match` for each, but a calibrated gallery also learns from the batch how many animals are new.
+
+        `hidden` gives, for each observation, the keys of gallery observations to pass over.
+        """
+        pairs = zip(observations, hidden or [()] * len(observations), strict=True)
+        with one_thread():
+            weighed = [self._weigh(one, keys) for one, keys in progress(pairs, "Matching", len(observations))]
+        odds = self.odds
+        if odds.trials:
+            usable = [w.evidence for one, w in zip(observations, weighed, strict=True) if not flaw(one)]
+            odds = with_share_new(odds, usable)
+        return [
+            self._decide(one, evidence, odds) for one, evidence in zip(observations, weighed, strict=True)
+        ]
+
+    def _store(self, individual: str, observation: Observation) -> None:
+        self._roster.assign(individual, self._crops.add(observation))
+        self._same += track_scores(observation)
+        companions = self._crops.beside(observation).tolist()
+        if others := [row for row in companions if self._roster.name_of(row) != individual]:
+            patterns = [self._crops.patterns[row] for row in others]
+            self._different.append(float(link(observation.descriptions[0].pattern, patterns).scores.max()))
+        if observation.paired_with:
+            self._partners[observation.paired_with] = observation.key
+
+    def _hints(self) -> Hints:
+        return take_hints(self._same, self._different, self._crops.contrasts)
+
+    def _compare(self, observation: Observation, hidden: Rows) -> dict[int, float]:
+        scores: dict[int, float] = {}
+        for one in observation.pooled:
+            rows = self._crops.shortlist(one, hidden, self._roster.owner_of)
+            found = link(one.pattern, [self._crops.patterns[row] for row in rows]).scores
+            scores |= {
+                row: max(score, scores.get(row, 0)) for row, score in zip(rows, found.tolist(), strict=True)
+            }
+        return scores
+
+    def _weigh(self, observation: Observation, hidden_keys: Iterable[str] = ()) -> Weighed:
+        self._crops.check(observation)
+        hidden = np.concatenate([NO_ROWS, *(self._crops.rows_of[key] for key in hidden_keys)])
+        return weigh(
+            Query([observation], self._compare(observation, hidden)), self._roster, self._hints(), hidden
         )
-        best: dict[str, Candidate] = {}
-        for individual, member in nearest[:30]:
-            chance = 1 / (1 + float(np.exp(10 - _inliers(query, member.descriptions[0]))))
-            if member.key not in observation.apart_from and (
-                individual not in best or chance > best[individual].probability
-            ):
-                best[individual] = Candidate(individual, chance, member.key)
-        candidates = tuple(sorted(best.values(), key=lambda c: -c.probability)[:5])
-        top = candidates[0].probability if candidates else 0.0
-        if top > 0.9:
-            return Match("known", candidates[0].individual, top, candidates, 1 - top)
-        if top < 0.1 and not observation.partial:
-            return Match("new", None, 1 - top, candidates, 1 - top)
-        return Match("unsure", None, top, candidates, 1 - top)
+
+    def _decide(self, observation: Observation, weighed: Weighed, odds: Odds) -> Match:
+        flank = self._crops.flank(observation.descriptions[0])
+        partner = observation.paired_with or self._partners.get(observation.key, "")
+        if partner in self._crops.rows_of:
+            individual = self._roster.name_of(self._crops.rows_of[partner][0])
+            return Match("known", individual, 1.0, (Candidate(individual, 1.0, partner),), flank=flank)
+        return decide(weighed, odds, flaw(observation), not shows_enough(observation), flank)

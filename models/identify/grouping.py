@@ -1,10 +1,37 @@
-"""Grouping a season's observations into individuals."""
+"""Grouping a season's observations into individuals.
 
-from collections.abc import Iterable, Mapping, MutableMapping
+1. Observations whose markings match beyond doubt are joined, the best matches first.
+2. The sets, best attested first, each join an individual, found one, or stay unsure.
+3. Every observation is weighed against the finished catalogue, less its own photos.
+
+All goes by key and score, never by order of arrival.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from fieldstation.models.identify.gallery import Gallery
+import numpy as np
+
+from fieldstation.calibration.odds import Odds
+from fieldstation.core.errors import InputError
+from fieldstation.models.identify.body import SAME_VIEW
+from fieldstation.models.identify.bonds import Bonds
+from fieldstation.models.identify.comparisons import Comparisons
+from fieldstation.models.identify.crops import NO_ROWS, Rows
 from fieldstation.models.identify.observation import Decided, Match, Observation
+from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take_hints, track_scores
+from fieldstation.models.identify.roster import Roster
+from fieldstation.models.identify.threads import one_thread
+from fieldstation.models.identify.trials import MOST_TRIED, calibrate
+from fieldstation.models.identify.weighing import decide, weigh
+
+BEYOND_DOUBT = 2.2  # times the chance score
+# Lower than a gallery's, because the risk is not hidden: it goes to the estimators as `false_new`.
+CONFIDENCE = 0.8
+_MOST_HINTS = 500
 
 
 @dataclass(frozen=True)
@@ -23,17 +50,179 @@ def group_observations(
     decided: Iterable[Decided] = (),
     evidence: MutableMapping[str, bytes] | None = None,
 ) -> Grouping:
-    """Group one species' observations. `evidence` keeps comparisons for the next run."""
-    gallery, matches, false_new = Gallery(), {}, {}
-    names = {word.key: word.other for word in decided if word.kind == "named"}
-    for observation in sorted(observations, key=lambda o: (o.partial, o.key)):
-        match = gallery.match(observation)
-        if observation.key in names:
-            match = Match("known", names[observation.key], 1.0)
-        elif match.decision == "new":
-            match = replace(match, individual=observation.key)
-            false_new[observation.key] = 1 - match.probability
-        if match.individual:
-            gallery.add(match.individual, observation)
-        matches[observation.key] = match
-    return Grouping(matches, false_new)
+    """Group one species' observations. `evidence` keeps comparisons for the next run.
+
+    Decisions about observations that are not given are passed over. Where decisions contradict each other,
+    `different` and distinct names win over `same`.
+    """
+    ordered = sorted(observations, key=lambda observation: observation.key)
+    keys = Counter(observation.key for observation in ordered)
+    if repeated := [key for key, count in keys.items() if count > 1]:
+        raise InputError(f"{repeated[0]}: two observations have this key.")
+    words = sorted(
+        {w for w in decided if w.key in keys and (w.kind == "named" or w.other in keys and w.other != w.key)},
+        key=lambda word: (word.kind, word.key, word.other),
+    )
+    with one_thread():
+        return _Season(Comparisons(ordered, {} if evidence is None else evidence), words).grouping()
+
+
+class _Season:
+    def __init__(self, comparisons: Comparisons, decided: Sequence[Decided]) -> None:
+        self._comparisons, self._crops = comparisons, comparisons.crops
+        self._bonds = Bonds(comparisons, decided)
+        self._given = self._bonds.sets()  # before the machine has joined any
+        different = self._different_scores(decided)
+        self._join_sure_matches(take_hints([], different, self._crops.contrasts))
+        self._hints = take_hints(self._same_scores(), different, self._crops.contrasts)
+        self._roster = Roster(self._crops)
+        self._odds = self._calibrate()
+
+    def grouping(self) -> Grouping:
+        founded: dict[str, Match] = {}
+        for members in self._by_seniority():
+            if founding := self._place(members):
+                founded[_founder(members).key] = founding
+        matches = {key: match for unit in self._given for key, match in self._matches(unit, founded).items()}
+        false_new = {str(match.individual): 1 - match.probability for match in founded.values()}
+        return Grouping(dict(sorted(matches.items())), false_new)
+
+    def _different_scores(self, decided: Sequence[Decided]) -> list[float]:
+        pairs = {(word.key, word.other) for word in decided if word.kind == "different"}
+        for key, observation in self._comparisons.observations.items():
+            pairs |= {(key, other) for other in observation.apart_from if other in self._crops.rows_of}
+        distinct = sorted({tuple(sorted(pair)) for pair in pairs if not self._bonds.together(*pair)})
+        return [self._comparisons.between(*pair) for pair in distinct[:_MOST_HINTS]]
+
+    def _same_scores(self) -> list[float]:
+        """Within tracks, and between sightings of one side that a person or a third photo has tied
+        together.
+        """
+        observations = list(self._comparisons.observations.values())
+        scores = [score for one in observations[:_MOST_HINTS] for score in track_scores(one)]
+        pairs = [pair for members in self._bonds.sets() for pair in pairwise(filter(shows_enough, members))]
+        for first, second in pairs[:_MOST_HINTS]:
+            if first.descriptions[0].view.astype(np.float32) @ second.descriptions[0].view > SAME_VIEW:
+                scores.append(self._comparisons.between(first.key, second.key))
+        return scores
+
+    def _join_sure_matches(self, hints: Hints) -> None:
+        keys = self._crops.keys
+        # A half-hidden animal's crop often holds a second one, and would tie the two together.
+        clear = {
+            key for key, one in self._comparisons.observations.items() if not one.partial and not flaw(one)
+        }
+        sure = [
+            (-score, keys[row], keys[other])
+            for row, scores in self._comparisons.scores.items()
+            for other, score in scores.items()
+            if row < other and score > BEYOND_DOUBT * hints.chance_score and {keys[row], keys[other]} <= clear
+        ]
+        for _, first, second in sorted(sure):
+            if self._bonds.may_join(first, second):
+                self._bonds.join(first, second)
+
+    def _calibrate(self) -> Odds:
+        """On the animals that a person has vouched for."""
+        labelled = Roster(self._crops)
+        vouched = [unit for unit in self._given if any(one.key in self._bonds.vouched for one in unit)]
+        for members in ([*self._bonds.members(unit[0].key)] for unit in vouched):
+            if members[0].key not in labelled.number_of:
+                labelled.assign(members[0].key, self._comparisons.rows(members))
+        tried = [one for unit in vouched for one in unit if not flaw(one)][:MOST_TRIED]
+        odds = calibrate(labelled, self._hints, tried, lambda one, _: self._comparisons.query([one]).scores)
+        self._roster.look_through(labelled.lens)
+        return replace(odds, confidence=CONFIDENCE)
+
+    def _by_seniority(self) -> list[list[Observation]]:
+        """A person's animals, then those that show the population's usual side, the most seen first."""
+        sets = self._bonds.sets()
+        sides = [{self._crops.flank(crop) for one in members for crop in one.pooled} for members in sets]
+        usual = max(("left", "right"), key=lambda side: sum(side in seen for seen in sides))
+
+        def rank(number: int) -> tuple[object, ...]:
+            members = sets[number]
+            clear = list(filter(shows_enough, members))
+            contrast = max((one.descriptions[0].contrast for one in clear), default=0)
+            unnamed = self._bonds.name(members[0].key) is None
+            return (
+                unnamed,
+                not self._is_vouched(members),
+                not clear,
+                usual not in sides[number],
+                -len(clear),
+                -contrast,
+            )
+
+        return [sets[number] for number in sorted(range(len(sets)), key=rank)]
+
+    def _is_vouched(self, members: Sequence[Observation]) -> bool:
+        return any(one.key in self._bonds.vouched for one in members)
+
+    def _place(self, members: Sequence[Observation]) -> Match | None:
+        """Put a set in the roster if it can be placed. Returns the match of one that founds an individual."""
+        name, first = self._bonds.name(members[0].key), _founder(members)
+        match = self._match(members, NO_ROWS)
+        if name:
+            match = Match("new", name, 1.0, flank=match.flank)
+        elif match.decision == "known":
+            if self._is_vouched(members) or not all(one.partial for one in members):
+                self._roster.assign(str(match.individual), self._comparisons.rows(members))
+                self._bonds.join(first.key, match.candidates[0].via)
+            return None
+        elif match.decision == "unsure" and not self._is_vouched(members):
+            return None
+        else:
+            match = replace(
+                match, decision="new", individual=first.key, probability=match.probability_new, reason=None
+            )
+        self._roster.assign(str(match.individual), self._comparisons.rows(members))
+        return match
+
+    def _match(self, members: Sequence[Observation], own: Rows) -> Match:
+        best_first = sorted(members, key=lambda one: (flaw(one) is not None, not shows_enough(one)))
+        usable = [one for one in best_first if not flaw(one)] or best_first
+        rows = (int(self._crops.rows_of[key][0]) for key in self._bonds.others(members))
+        others = {self._roster.owner_of[row] for row in rows if row in self._roster.owner_of}
+        hidden = np.concatenate([own, *(self._roster.members[other] for other in others)]).astype(np.intp)
+        query = replace(self._comparisons.query(usable), observations=best_first)
+        weighed = weigh(query, self._roster, self._hints, hidden)
+        flank = self._crops.flank(members[0].descriptions[0])
+        return decide(weighed, self._odds, flaw(best_first[0]), not shows_enough(best_first[0]), flank)
+
+    def _matches(self, unit: Sequence[Observation], founded: Mapping[str, Match]) -> dict[str, Match]:
+        """For observations that a person or paired cameras tied together, or for one alone."""
+        rows = self._comparisons.rows(unit)
+        founding = next((founded[one.key] for one in unit if one.key in founded), None)
+        match = founding or self._match(unit, rows)
+        if founding:
+            match = Match("known", founding.individual, 1.0)
+        elif rows[0] in self._roster.owner_of:
+            individual = self._roster.name_of(rows[0])
+            chance = next((c.probability for c in match.candidates if c.individual == individual), 0.0)
+            match = replace(match, decision="known", individual=individual, probability=chance, reason=None)
+        elif not (
+            match.decision == "known" and all(one.partial for one in unit) and self._admit(unit, match)
+        ):
+            best = match.candidates[0].probability if match.candidates else 0.0
+            reason = match.reason or "it goes with photos that cannot be placed"
+            match = replace(match, decision="unsure", individual=None, probability=best, reason=reason)
+        return {
+            one.key: replace(founded.get(one.key, match), flank=self._crops.flank(one.descriptions[0]))
+            for one in unit
+        }
+
+    def _admit(self, unit: Sequence[Observation], match: Match) -> bool:
+        """A partial view is no exemplar, so the roster cannot keep two of one frame from taking one
+        animal.
+        """
+        if admitted := self._bonds.may_join(unit[0].key, match.candidates[0].via):
+            self._bonds.join(unit[0].key, match.candidates[0].via)
+        return admitted
+
+
+def _founder(members: Sequence[Observation]) -> Observation:
+    """The first clear sighting."""
+    return min(
+        members, key=lambda one: (one.partial, one.time.timestamp() if one.time else math.inf, one.key)
+    )

@@ -34,6 +34,10 @@ class Observation:
     paired_with: str | None = None
     partial: bool = False
 
+    @property
+    def pooled(self) -> tuple[Description, ...]:
+        return self.descriptions[:CROPS_POOLED]
+
 
 @dataclass(frozen=True)
 class Candidate:

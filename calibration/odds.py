@@ -1,0 +1,180 @@
+"""From a matcher's scores to the probability of each individual, and of a new one.
+
+For one candidate, the likelihood ratio of "the same animal" to "another" is
+
+    (1 - overlap) + overlap * look * (miss + marks)
+
+A photo of the other side says nothing, so it leaves the ratio at 1. Otherwise the general look scales it,
+matching markings raise it without limit, and markings that do not match lower it only as far as the chance
+of missing a true match. Each of look, miss and marks is log-linear in its cues.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+Floats = NDArray[np.float64]
+
+# Each cue's general weight, and how far a population's own is expected to lie from it.
+LOOK_CUES = {
+    "look_over_rivals": (1.0, 3.0),
+    "look_over_neighbours": (0.5, 3.0),
+    "mean_look": (0.5, 3.0),
+    "closeness": (0.0, 2.0),
+}
+MISS_CUES = {"miss": (0.0, 1.5), "plainness": (1.0, 0.3), "chances": (-0.4, 0.4)}
+MARK_CUES = {
+    "marks": (-4.0, 5.0),
+    "over_chance": (7.0, 4.0),
+    "over_rivals": (6.0, 3.0),
+    "second_photo": (0.0, 2.0),
+}
+CUES = LOOK_CUES | MISS_CUES | MARK_CUES
+_GENERAL, _SPREAD = np.array(list(CUES.values())).T
+_TERMS = np.array([[name in cues for cues in (LOOK_CUES, MISS_CUES, MARK_CUES)] for name in CUES], float)
+WRONG_SHARE = 0.005  # of automatic decisions: half of the 1% promised, as trials are few
+LEAST_CONFIDENCE = 0.9
+SHARE_NEW = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One query against K candidates. A row may stand for several unremarkable individuals."""
+
+    cues: Floats  # (K, len(CUES))
+    overlap: Floats  # (K,) the chance that the query's side of it has been seen; above 0
+    counts: Floats  # (K,) how many individuals
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Evidence whose answer is known: a row, or None for an animal that is not among them."""
+
+    evidence: Evidence
+    truth: int | None
+
+
+@dataclass(frozen=True)
+class Odds:
+    """A calibration. `confidence` is what a decision needs to be automatic."""
+
+    weights: tuple[float, ...] = tuple(_GENERAL)
+    confidence: float = 0.9
+    share_new: float = SHARE_NEW
+    trials: int = 0
+
+    def log_ratios(self, evidence: Evidence) -> Floats:
+        return _log_ratios(np.array(self.weights), evidence.cues, evidence.overlap)[0]
+
+    def probabilities(self, evidence: Evidence, strength: float = 1.0) -> Floats:
+        """(K + 1,): of each row, then of a new animal. A `strength` below 1 discounts the evidence."""
+        priors = _log_priors(evidence.counts, self.share_new)
+        return softmax(np.append(strength * self.log_ratios(evidence), 0) + priors)
+
+
+def _log_ratios(weights: Floats, cues: Floats, overlap: Floats) -> tuple[Floats, Floats]:
+    """The log likelihood ratios, and their slopes along the log of look, miss and marks."""
+    look, miss, marks = ((cues * weights) @ _TERMS).T
+    coat = np.logaddexp(miss, marks)
+    seen = np.log(overlap) + look + coat
+    ratios = np.logaddexp(np.log(np.maximum(1 - overlap, 1e-12)), seen)
+    slopes = np.exp(
+        np.column_stack([np.zeros(len(look)), miss - coat, marks - coat]) + (seen - ratios)[:, None]
+    )
+    return ratios, slopes
+
+
+def _log_priors(counts: Floats, share_new: float) -> Floats:
+    return np.log(np.append((1 - share_new) * counts / max(counts.sum(), 1), share_new))
+
+
+def fit_odds(trials: Sequence[Trial]) -> Odds:
+    """The weights that best explain the trials, held towards the general ones, and a safe confidence."""
+    known = np.array([trial.truth is not None for trial in trials])
+    if known.all() or not known.any():
+        return Odds()
+    # Each query is tried with and without its animal, so the pair counts once, in the prior's proportions.
+    importance = np.where(known, (1 - SHARE_NEW) / known.mean(), SHARE_NEW / (1 - known.mean())) / 2
+    odds = Odds(tuple(_fit_weights(trials, importance).tolist()), trials=len(trials))
+    answers = [best_answer(odds.probabilities(trial.evidence), trial.evidence) for trial in trials]
+    right = np.array([answer == trial.truth for (answer, _), trial in zip(answers, trials, strict=True)])
+    return replace(odds, confidence=safe_confidence(np.array([p for _, p in answers]), right, importance))
+
+
+def _fit_weights(trials: Sequence[Trial], importance: Floats) -> Floats:
+    rows = max(len(trial.evidence.counts) for trial in trials)
+    cues, overlap = np.zeros((len(trials), rows + 1, len(CUES))), np.full((len(trials), rows + 1), 1e-300)
+    priors, truth = np.full(overlap.shape, -np.inf), np.zeros(overlap.shape)
+    for number, trial in enumerate(trials):
+        count = len(trial.evidence.counts)
+        cues[number, :count], overlap[number, :count] = trial.evidence.cues, trial.evidence.overlap
+        priors[number, : count + 1] = _log_priors(trial.evidence.counts, SHARE_NEW)
+        truth[number, count if trial.truth is None else trial.truth] = 1
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        ratios, slopes = _log_ratios(weights, cues.reshape(-1, len(CUES)), overlap.ravel())
+        logits = ratios.reshape(overlap.shape) + priors
+        logits -= logsumexp(logits, axis=1, keepdims=True)
+        error = (importance[:, None] * (np.exp(logits) - truth)).reshape(-1, 1)
+        gradient = ((error * slopes) @ _TERMS.T * cues.reshape(-1, len(CUES))).sum(axis=0)
+        pull = (weights - _GENERAL) / _SPREAD
+        return pull @ pull / 2 - importance @ logits[truth > 0], gradient + pull / _SPREAD
+
+    return minimize(loss, _GENERAL, jac=True, method="L-BFGS-B").x
+
+
+def best_answer(probabilities: Floats, evidence: Evidence) -> tuple[int | None, float]:
+    """The likeliest single individual's row, or None for a new animal; and its probability."""
+    each = probabilities / np.append(evidence.counts, 1)
+    best = int(each.argmax())
+    return (None if best == len(evidence.counts) else best), float(each[best])
+
+
+def safe_confidence(confidences: Floats, right: NDArray[np.bool_], importance: Floats) -> float:
+    """The lowest bar above which both the expected and the observed share of errors are within
+    WRONG_SHARE.
+    """
+    order = np.argsort(-confidences, kind="stable")
+    weight = importance[order]
+    errors = np.maximum(np.cumsum(weight * ~right[order]), np.cumsum(weight * (1 - confidences[order])))
+    safe = confidences[order][errors <= WRONG_SHARE * np.cumsum(weight)]
+    return float(np.clip(safe.min(initial=1), LEAST_CONFIDENCE, 0.999))
+
+
+def with_share_new(odds: Odds, batch: Sequence[Evidence]) -> Odds:
+    """The same odds, with the share of new animals that a batch of queries itself shows (by EM)."""
+    imagined = 20  # queries' worth of belief in the share assumed so far
+    new = np.array([odds.probabilities(evidence)[-1] for evidence in batch])
+    share = odds.share_new
+    for _ in range(50):
+        shifted = new * share / odds.share_new
+        shifted /= shifted + (1 - new) * (1 - share) / (1 - odds.share_new)
+        share = (shifted.sum() + imagined * odds.share_new) / (len(batch) + imagined)
+    return replace(odds, share_new=float(share))
+
+
+def reliability(confidences: Floats, right: NDArray[np.bool_], bins: int = 10) -> list[dict[str, Any]]:
+    """For each band of probability that holds any answers: how many, what was claimed, and what was right."""
+    bands = np.minimum((confidences * bins).astype(int), bins - 1)
+    members = (bands == band for band in np.unique(bands))
+    return [
+        {
+            "answers": int(one.sum()),
+            "claimed": float(confidences[one].mean()),
+            "right": float(right[one].mean()),
+        }
+        for one in members
+    ]
+
+
+def calibration_error(confidences: Floats, right: NDArray[np.bool_]) -> float:
+    """The expected calibration error, over ten bands of equal width."""
+    gaps = (
+        band["answers"] * abs(band["claimed"] - band["right"]) for band in reliability(confidences, right)
+    )
+    return sum(gaps) / max(len(confidences), 1)

@@ -1,0 +1,72 @@
+"""Sets of observations that show one animal, and what keeps two sets apart."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from fieldstation.models.identify.comparisons import Comparisons
+from fieldstation.models.identify.observation import Decided, Observation
+
+
+class Bonds:
+    """Starts from what a person and paired cameras say.
+
+    The machine may join sets, but never against those.
+    """
+
+    def __init__(self, comparisons: Comparisons, decided: Sequence[Decided]) -> None:
+        self._comparisons = comparisons
+        self._sets = DisjointSet(comparisons.observations)
+        self._different: dict[str, set[str]] = defaultdict(set)
+        self._names: dict[str, str] = {}
+        bearers: dict[str, str] = {}
+        for word in decided:
+            if word.kind == "named":
+                self._names[word.key] = word.other
+            elif word.kind == "different":
+                self._different[word.key].add(word.other)
+                self._different[word.other].add(word.key)
+        for key, name in self._names.items():
+            self.join(key, bearers.setdefault(name, key))
+        for word in decided:
+            if word.kind == "same" and not self.told_apart(word.key, word.other):
+                self.join(word.key, word.other)
+        self.vouched = {key for key in self._sets if key in self._names or self._sets.subset_size(key) > 1}
+        for key, observation in comparisons.observations.items():
+            if (partner := observation.paired_with) in self._sets and not self.told_apart(key, str(partner)):
+                self.join(key, str(partner))
+
+    def join(self, first: str, second: str) -> None:
+        self._sets.merge(first, second)
+
+    def together(self, first: str, second: str) -> bool:
+        return self._sets.connected(first, second)
+
+    def members(self, key: str) -> list[Observation]:
+        return [self._comparisons.observations[member] for member in sorted(self._sets.subset(key))]
+
+    def sets(self) -> list[list[Observation]]:
+        return [self.members(first) for first in sorted(map(min, self._sets.subsets()))]
+
+    def name(self, key: str) -> str | None:
+        """What a person called the animal."""
+        if not self._names:
+            return None
+        return next((self._names[one] for one in self._sets.subset(key) if one in self._names), None)
+
+    def others(self, observations: Sequence[Observation]) -> set[str]:
+        """The keys that a person said show another animal."""
+        return {other for one in observations for other in self._different.get(one.key, ())}
+
+    def told_apart(self, first: str, second: str) -> bool:
+        if len({self.name(first), self.name(second)} - {None}) == 2:
+            return True
+        return any(self.together(other, second) for other in self.others(self.members(first)))
+
+    def may_join(self, first: str, second: str) -> bool:
+        if self.together(first, second) or self.told_apart(first, second):
+            return False
+        smaller, larger = sorted((self.members(first), self.members(second)), key=len)
+        rows = self._comparisons.rows(larger)
+        return not any(self._comparisons.crops.rules_out(one, rows).any() for one in smaller)

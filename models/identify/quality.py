@@ -1,0 +1,73 @@
+"""How far a crop, and a population's photos as a whole, can be trusted to show who an animal is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldstation.calibration.odds import Floats
+from fieldstation.models.identify.body import SAME_VIEW
+from fieldstation.models.identify.observation import Observation
+from fieldstation.models.identify.pattern import link
+
+SMALLEST_BODY_PX = 48
+BLURRED, SOFT = 0.36, 0.48  # of `Coat.sharpness`
+HALF_HIDDEN = 0.65  # of `Body.cut`
+CHANCE_SCORE = 10.0  # the pattern score that an animal's best few rivals commonly reach
+MATCHED = 1.5  # times the chance score
+# The fainter the markings, the likelier that two photos of one animal fail to match.
+_CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.5, 0.1, 0.04)
+_IMAGINED_PAIRS = 10
+
+
+def flaw(observation: Observation) -> str | None:
+    """Why none of its crops can identify an animal, or None if one can."""
+    large = [one for one in observation.pooled if one.body_px >= SMALLEST_BODY_PX]
+    if not large:
+        return "the animal is too small in the picture"
+    return None if any(one.sharpness >= BLURRED for one in large) else "the picture is too blurred"
+
+
+def shows_enough(observation: Observation) -> bool:
+    """Whether a failure to match would mean anything."""
+    return not observation.partial and any(
+        one.body_px >= SMALLEST_BODY_PX and one.sharpness >= SOFT and one.cut < HALF_HIDDEN
+        for one in observation.pooled
+    )
+
+
+def track_scores(observation: Observation) -> list[float]:
+    """The pattern score between its best crop and its best other one of the same side, if it has such."""
+    best, *others = observation.pooled
+    view = best.view.astype(np.float32)
+    alike = [one.pattern for one in others if one.sharpness >= SOFT and one.view @ view > SAME_VIEW]
+    return [float(link(best.pattern, alike).scores.max())] if alike and shows_enough(observation) else []
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a population's photos say about matching, without anyone's labels."""
+
+    chance_score: float = CHANCE_SCORE
+    least_miss: float = 0.0
+    usual_contrast: float = 1.0
+
+    def miss_chance(self, contrasts: Floats) -> Floats:
+        """One mottled photo does not make a plain species a marked one, so the usual contrast is a
+        ceiling.
+        """
+        by_contrast = np.interp(np.minimum(1.5 * contrasts, self.usual_contrast), _CONTRASTS, _MISSES)
+        return np.maximum(by_contrast, self.least_miss)
+
+
+def take_hints(same: Sequence[float], different: Sequence[float], contrasts: Floats) -> Hints:
+    """From the pattern scores of pairs known to be the `same` animal and `different` ones.
+
+    Frames of one track are easier than a later visit, and companions are not the closest rivals, so such
+    pairs can only make the matcher more careful.
+    """
+    chance_score = float(np.quantile([*different, *[CHANCE_SCORE] * _IMAGINED_PAIRS], 0.9))
+    chance_score = max(chance_score, CHANCE_SCORE)
+    missed = sum(score < MATCHED * chance_score for score in same)
+    usual = float(np.median(contrasts)) if len(contrasts) else 1.0
+    return Hints(chance_score, missed / (len(same) + _IMAGINED_PAIRS), usual)
