@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -119,7 +120,7 @@ def identity_scores(args, out):
             rows.append(
                 np.column_stack([table.frames + 10_000 * index, table.ids, table.boxes, table.scores])
             )
-    return 100 * np.array([*scores, idf1(*(BoxTable.from_rows(np.vstack(rows)) for rows in joined))])
+    return *scores, idf1(*(BoxTable.from_rows(np.vstack(rows)) for rows in joined))
 
 
 def on_board(video, model):
@@ -152,12 +153,64 @@ def speed(args):
             print(pool.submit(on_board, video, args.work / "detector").result())
 
 
+def herds(args):
+    """Two real clips of dense herds, which have no truth: draws the tracks on four frames of each."""
+    import cv2
+
+    from fieldstation.core.legs import Flight
+    from fieldstation.core.video import read_frames, to_bgr
+    from fieldstation.device.drone.profile import run_drone
+    from fieldstation.device.drone.settings import DroneSettings
+    from fieldstation.device.store import DeviceStore
+    from fieldstation.server.geo.footage import synced_footage
+    from fieldstation.server.ingest import ingest_entries
+    from fieldstation.server.store import StationStore
+
+    for video in sorted((args.data / "tracks/herds").glob(f"{args.clip}.mp4")):
+        with tempfile.TemporaryDirectory() as folder:
+            store, station, started = (
+                DeviceStore(Path(folder)),
+                StationStore(Path(folder)),
+                time.perf_counter(),
+            )
+            run_drone(
+                DroneSettings(video=video, model=args.herd_model), store, threading.Event(), lambda: None
+            )
+            seconds = time.perf_counter() - started
+            ingest_entries(station, "drone", store.epoch, store.entries())
+            (record,) = station.records("flight")
+            rows = synced_footage(
+                station, "drone", record.key, Flight.model_validate(record.body), None
+            ).animals
+        shown = []
+        for frame in read_frames(video):
+            if frame.index in (10, 70, 130, 190):
+                shown.append(picture := to_bgr(frame.pixels))
+                for _, track, *box in rows[rows[:, 0] == frame.index, :6].astype(int).tolist():
+                    colour = np.random.default_rng(track).integers(0, 256, 3).tolist()
+                    cv2.rectangle(picture, box[:2], box[2:], colour, 3)
+                    cv2.putText(
+                        picture, str(track), box[:2], cv2.FONT_HERSHEY_SIMPLEX, 1.1, (255, 255, 255), 3
+                    )
+        cv2.imwrite(
+            args.work / f"{video.stem}.png", np.vstack([np.hstack(shown[:2]), np.hstack(shown[2:])])[::2, ::2]
+        )
+        count = frame.index + 1
+        print(
+            f"{video.name}: {count / seconds:.0f} fps, {len(set(rows[:, 1]))} tracks, {len(rows) / count:.1f} in view"
+        )
+
+
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (render, render_4k, train, speed, accuracy)}
+    stages = {stage.__name__: stage for stage in (render, render_4k, train, speed, accuracy, herds)}
     parser = arguments(__doc__)
     parser.add_argument("stages", nargs="*", default=list(stages), help=f"of {', '.join(stages)}")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=1.5, help="of training")
+    parser.add_argument("--minutes", type=float, default=2.6, help="of training")
+    parser.add_argument(
+        "--herd-model", type=Path, help="the detector for `herds`; by default the general one"
+    )
+    parser.add_argument("--clip", default="*", help="of `herds`")
     args = parser.parse_args()
     for name in args.stages:
         stages[name](args)

@@ -112,7 +112,8 @@ def growth(args):
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         )
         print(
-            f"{registered} of {len(views)}: {seconds:.1f} s, {seconds / len(views):.2f} s each, peak {peak_mb:.0f} MB"
+            f"{registered} of {len(views)}: {seconds:.1f} s, {seconds / len(views):.2f} s each, "
+            f"peak {peak_mb:.0f} MB"
         )
 
 

@@ -69,11 +69,11 @@ class Anchor(Record):
 
 
 class Track(Record):
-    """A finished track, with its species or age-sex class."""
+    """A finished track, with its species or age-sex class; None if, all told, it was not an animal."""
 
     kind = "flight_track"
     track: int
-    label: str
+    label: str | None
 
 
 class Placing(Body):

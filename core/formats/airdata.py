@@ -68,6 +68,8 @@ def _fix(row: Row) -> Fix:
         value = row.optional_number(name)
         return nan if value is None else value
 
+    if row.decimal_comma and "." in row.text("time_ms"):
+        raise row.error(f"the time is '{row.text('time_ms')}': write milliseconds without separators.")
     values = {name: number(name) for name in NUMBERS}
     for name, other, scale in [
         ("time_s", "time_ms", 0.001),

@@ -14,7 +14,7 @@ from fieldstation.core.formats.table import read_text
 Order = Literal["lat-lon", "lon-lat"]
 
 _NUMBER = r"[-+]?\d+(?:\.\d+)?"
-_CUE = re.compile(r"(\d+):(\d\d):(\d\d)[,.](\d{1,3})\s*-->.*")
+_CUE = re.compile(r"(\d+):(\d\d):(\d\d)[,.](\d{1,3})\s*-->[^\r\n]*")
 _CLOCK = re.compile(r"(\d{4})[-./](\d\d?)[-./](\d\d?)[ T]+(\d\d?):(\d\d):(\d\d)(?:[,.:](\d{3}))?")
 # A value counts only when something follows it, so a file cut off in mid-number gives no wrong digits.
 _NAMED = re.compile(rf"\b([a-z_]+)\s*:\s*({_NUMBER})(?=[^\d.])")

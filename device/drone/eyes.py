@@ -14,6 +14,7 @@ from fieldstation.models.defaults import default_detector, default_embedder
 from fieldstation.models.detect.detections import ANIMAL, Detections
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.zoom import TiledDetector
+from fieldstation.models.engines import usable_cores
 from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.pose.estimator import SURE, PoseEstimator
 
@@ -24,9 +25,8 @@ _WEAKEST_SHARE = 0.5
 class Eyes:
     """With `given` boxes no detector is loaded. Those with ids keep them; others are tracked."""
 
-    def __init__(
-        self, settings: WatchSettings, given: BoxTable | None = None, threads: int | None = None
-    ) -> None:
+    def __init__(self, settings: WatchSettings, given: BoxTable | None = None) -> None:
+        threads = max(usable_cores() // 2, 1)  # decoding takes the other half
         self.given = given
         self.has_tracks = given is not None and bool((given.ids >= 0).any())
         self.classes, self.threshold, self.model_hash = ["animal"], 0.5, ""

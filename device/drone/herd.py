@@ -21,7 +21,6 @@ class Animal:
     """One track. `carried` holds frames and boxes since its last detection; `box` is None once lost."""
 
     track: int
-    first_s: float
     seen_s: float
     box: np.ndarray | None
     crop: Pixels
@@ -31,6 +30,7 @@ class Animal:
     crop_score: float = 0.0
     crop_merit: float = -1.0
     detections: int = 0
+    score_sum: float = 0.0
     votes: Counter[int] = field(default_factory=Counter)
     carried: list[tuple[float, ...]] = field(default_factory=list)
     trusted: int | None = None  # how many of `carried` came before a missed detection
@@ -102,7 +102,7 @@ class HerdFollower:
 
     def _seen(self, frame: Frame, track: int, box: np.ndarray, score: float, class_index: int) -> Animal:
         if track not in self.animals:
-            self.animals[track] = Animal(track, frame.time_s, frame.time_s, None, frame.pixels[:0])
+            self.animals[track] = Animal(track, frame.time_s, None, frame.pixels[:0])
         animal = self.animals[track]
         animal.votes[class_index] += 1
         if animal.carried and animal.box is not None:
@@ -114,6 +114,7 @@ class HerdFollower:
         self.rows.append((frame.index, track, *box.tolist(), score, animal.class_index))
         animal.box, animal.seen_s, animal.carried, animal.trusted = box.astype(float), frame.time_s, [], None
         animal.detections += 1
+        animal.score_sum += score
         _keep_if_best(animal, frame, box, score)
         return animal
 

@@ -1,12 +1,15 @@
 """The drone profile: watch a camera or a recording, and queue what it shows for the station."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
+
+import cv2
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import file_hash, short_hash
@@ -23,6 +26,8 @@ from fieldstation.device.drone.settings import DroneSettings
 from fieldstation.device.drone.watch import FlightWatcher
 from fieldstation.device.sources.live import LiveSource
 from fieldstation.device.store import DeviceStore
+
+_PIXELS_AHEAD = 17_000_000
 
 
 @dataclass(frozen=True)
@@ -66,38 +71,43 @@ def watch_recording(
     heartbeat: Callable[[], None] = lambda: None,
 ) -> int:
     """Watch every frame of a video, and count them. If stopped early, the flight stays unfinished."""
-    log, watcher, count = recording.log, None, 0
-    frames = _decoded_ahead(read_frames(recording.video))
-    for frame in progress(frames, f"Watching {recording.name}", read_header(recording.video).frames):
-        if stop and stop.is_set():
-            return count
-        if watcher is None:
-            flight = _flight(
-                recording.name,
-                recording.media,
-                frame,
-                log.began(recording.zone) if log else None,
-                settings,
-                eyes,
-            )
-            reporting = Reporting(settings.area, settings.report_every_s)
-            report = FlightReport(store, recording.key(eyes), flight, eyes, reporting)
-            watcher = FlightWatcher(settings, eyes, report, log.at if log else _no_fix, recording.forced)
-        watcher.see(frame)
-        heartbeat()
-        count += 1
+    log, header, watcher, count = recording.log, read_header(recording.video), None, 0
+    with _decoded_ahead(
+        recording.video, max(_PIXELS_AHEAD // (header.width * header.height + 1), 2)
+    ) as frames:
+        for frame in progress(frames, f"Watching {recording.name}", header.frames):
+            if stop and stop.is_set():
+                return count
+            if watcher is None:
+                began = log.began(recording.zone) if log else None
+                flight = _flight(recording.name, recording.media, frame, began, settings, eyes)
+                reporting = Reporting(settings.area, settings.report_every_s)
+                report = FlightReport(store, recording.key(eyes), flight, eyes, reporting)
+                watcher = FlightWatcher(settings, eyes, report, log.at if log else _no_fix, recording.forced)
+            watcher.see(frame)
+            heartbeat()
+            count += 1
     if watcher:
         watcher.finish()
     return count
 
 
-def _decoded_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """Decode the next frames on another core while this one is worked on."""
-    with ThreadPoolExecutor(1) as decoder:
-        ahead = [decoder.submit(next, frames, None) for _ in range(2)]
-        while (frame := ahead.pop(0).result()) is not None:
+@contextmanager
+def _decoded_ahead(video: Path, count: int) -> Iterator[Iterator[Frame]]:
+    """The video's frames, decoded up to `count` ahead, so that the decoder works on through a detection."""
+    frames, threads = read_frames(video), cv2.getNumThreads()
+
+    def in_order(ahead: deque[Future[Frame | None]]) -> Iterator[Frame]:
+        while (frame := ahead.popleft().result()) is not None:
             ahead.append(decoder.submit(next, frames, None))
             yield frame
+
+    cv2.setNumThreads(1)  # OpenCV's idle workers spin, on cores that the decoder needs
+    try:
+        with ThreadPoolExecutor(1) as decoder:
+            yield in_order(deque(decoder.submit(next, frames, None) for _ in range(min(count, 16))))
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def _no_fix(_time_s: float) -> Fix | None:

@@ -18,7 +18,7 @@ from fieldstation.device.store import DeviceStore
 from fieldstation.models.identify.describe import CROP_SIDE
 
 _ANCHOR_QUALITY = 88
-_LEAST_DETECTIONS = 3  # for a track to become a sighting
+_LEAST_DETECTIONS = 3  # a track with fewer needs higher scores
 _MOST_BESIDE = 60
 
 
@@ -108,9 +108,12 @@ class FlightReport:
             self._store.put(f"{self._key}/{frame.index}", Herd(time_s=frame.time_s, animals=placings))
 
     def track(self, animal: Animal) -> None:
-        """An animal has left the picture, and becomes a sighting."""
+        """An animal has left the picture, and becomes a sighting if it is credible."""
         placing = self._placed.pop(animal.track, None)
-        if animal.detections < _LEAST_DETECTIONS and not self._eyes.has_tracks:
+        # Given enough looks, a rock passes the threshold now and then. An animal does on average.
+        weak = animal.score_sum < self._eyes.threshold * max(animal.detections, _LEAST_DETECTIONS)
+        if (weak or animal.detections < 2) and not self._eyes.has_tracks:
+            self._store.put(f"{self._key}/{animal.track}", Track(track=animal.track, label=None))
             return
         species = self._eyes.species(animal.crop, animal.class_index)
         crop = encode_jpeg(animal.crop, long_side=CROP_SIDE)

@@ -19,7 +19,7 @@ class WatchSettings(Settings):
     """A bundle that names each track's species or age-sex class from its best crop."""
     pose: Path | None = None
     """A bundle that finds keypoints, for heading, head direction and body length."""
-    detect_every_s: float = Field(default=0.33, gt=0, le=1)
+    detect_every_s: float = Field(default=0.4, gt=0, le=1)
     """Optical flow carries the boxes in between. Longer is faster, but finds newcomers later."""
     pose_every_s: float = Field(default=1.0, gt=0)
     anchor_step: float = Field(default=0.15, ge=0.02, le=0.4)

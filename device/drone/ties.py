@@ -16,11 +16,11 @@ _PATIENCE = 1.6  # a blurred anchor is better than none after this many steps
 
 
 def flow_picture(pixels: Pixels) -> Pixels:
-    """A grey copy, shrunk by a whole factor to about FLOW_SIDE."""
-    factor = max(round(max(pixels.shape[:2]) / FLOW_SIDE), 1)
-    size = pixels.shape[1] // factor, pixels.shape[0] // factor
+    """A grey copy of about FLOW_SIDE. Halving is several times quicker than shrinking by any other factor."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA)
+    while max(grey.shape) > 1.4 * FLOW_SIDE:
+        grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    return grey
 
 
 def flowed(

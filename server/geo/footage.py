@@ -17,7 +17,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.flight import NUMBERS, Fix, FlightLog, flight_log
 from fieldstation.core.formats.geotag import read_geotag
-from fieldstation.core.legs import BOX, FRAME, Anchor, Flight, Leg, PackedLeg, Track
+from fieldstation.core.legs import BOX, FRAME, TRACK, Anchor, Flight, Leg, PackedLeg, Track
 from fieldstation.core.photos import open_photo
 from fieldstation.core.records import Record
 from fieldstation.server.geo.views import View, in_parallel
@@ -33,7 +33,7 @@ _NEW_FLIGHT_S = 600
 class Footage:
     """`views` are the anchors that have arrived, by frame. For photos, each is a frame and its own anchor.
 
-    `began` is the clock at time 0, and `labels` name the tracks' classes where `flight.classes` does not.
+    `began` is the clock at time 0, and `labels` are those of finished tracks, as in `Track`.
     """
 
     flight: Flight
@@ -41,7 +41,7 @@ class Footage:
     views: dict[int, View]
     log: FlightLog | None
     began: datetime | None
-    labels: Mapping[int, str] = field(default_factory=dict)
+    labels: Mapping[int, str | None] = field(default_factory=dict)
     is_video: bool = True
     notes: tuple[str, ...] = ()
 
@@ -51,8 +51,11 @@ class Footage:
 
     @cached_property
     def animals(self) -> np.ndarray:
-        """As `Leg.animals`, in order of frame."""
+        """As `Leg.animals`, in order of frame, without the tracks that the drone withdrew."""
         rows = np.vstack([np.empty((0, 8)), *(leg.animals for leg in self.legs)])
+        rows = rows[
+            ~np.isin(rows[:, TRACK], [track for track, label in self.labels.items() if label is None])
+        ]
         return rows[np.argsort(rows[:, FRAME], kind="stable")]
 
     @property
@@ -135,17 +138,20 @@ def synced_footage(
     fixes = [Fix(*row) for leg in legs for row in leg.fixes.tolist()]
     log = flight_log(flight.name, "telemetry", fixes, video_starts_s=[0.0]) if fixes else None
     labels = {track.track: track.label for _, track in flight_records(store, device, key, Track)}
-    footage = Footage(flight, legs, {}, log, flight.began, labels, notes=tuple(notes))
-    for record_key, anchor in flight_records(store, device, key, Anchor) if anchors else ():
+    footage, views = Footage(flight, legs, {}, log, flight.began, labels), {}
+    for record_key, anchor in flight_records(store, device, key, Anchor):
         if anchors and (jpeg := store.blob(device, Anchor.kind, record_key)):
             path = anchors / anchor_name(flight.name, anchor.frame)
             if not path.exists() or path.read_bytes() != jpeg:
                 write_atomically(path, jpeg)
+            try:
+                open_photo(path, 64)
+            except InputError as error:
+                notes.append(str(error))
+                continue
             masked = np.array(anchor.masked).reshape(-1, 4)
-            footage.views[anchor.frame] = View(
-                path.name, path, flight.name, footage.lens, "", False, None, masked
-            )
-    return footage.with_log(log)
+            views[anchor.frame] = View(path.name, path, flight.name, footage.lens, "", False, None, masked)
+    return replace(footage, views=views, notes=tuple(notes)).with_log(log)
 
 
 def photo_views(paths: list[Path], root: Path, focal_35mm: float | None) -> tuple[dict[int, View], list[str]]:

@@ -5,6 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.control_points import read_control_points
 from fieldstation.server.geo.footage import synced_footage
@@ -37,7 +39,9 @@ if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(10)  # ingest and the web app come first
     try:
-        map_group(open_station(Path(sys.argv[1])), sys.argv[2])
+        station = open_station(Path(sys.argv[1]))
+        with FileLock(station.folder / "maps.lock"):  # a killed server may have left its worker running
+            map_group(station, sys.argv[2])
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

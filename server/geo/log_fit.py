@@ -18,6 +18,9 @@ _MOST_SAMPLES = 240
 _LEAST_TRAVEL = 0.1  # of the picture's width
 _GOOD_MISFIT = 0.15
 _DISTINCT_S = 3.0
+_MISFIT_NOTE = (
+    "the picture does not move as the GPS does. Is it the right log, and does the camera look down?"
+)
 
 
 @dataclass(frozen=True)
@@ -61,17 +64,19 @@ def picture_paths(footage: Footage) -> list[Path]:
 
 def _compare(path: Path, log: FlightLog, offsets_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each offset: the share of the GPS's motion that the picture's leaves out, and metres per pixel."""
-    first_s, last_s = path.times_s[0], path.times_s[-1] - _LAG_S
+    # Logs with four decimals move in steps of 11 m, so only a longer stride shows their direction.
+    lag_s = _LAG_S if log.fixes[0].accuracy_m < 3 else min(5 * _LAG_S, np.ptp(path.times_s) / 2)
+    first_s, last_s = path.times_s[0], path.times_s[-1] - lag_s
     times = np.linspace(first_s, last_s, min(int(2 * (last_s - first_s)) + 2, _MOST_SAMPLES))
-    seen = np.interp(times + _LAG_S, path.times_s, path.places) - np.interp(times, path.times_s, path.places)
+    seen = np.interp(times + lag_s, path.times_s, path.places) - np.interp(times, path.times_s, path.places)
     at, log_s, places = times + offsets_s[:, None], log.columns["time_s"], log.offsets_m()
     covered = (
         log.covers(at)
-        & log.covers(at + _LAG_S)
+        & log.covers(at + lag_s)
         & (at >= log_s[0] - _STEP_S)
-        & (at + _LAG_S <= log_s[-1] + _STEP_S)
+        & (at + lag_s <= log_s[-1] + _STEP_S)
     )
-    flown = (np.interp(at + _LAG_S, log_s, places) - np.interp(at, log_s, places)) * covered
+    flown = (np.interp(at + lag_s, log_s, places) - np.interp(at, log_s, places)) * covered
     product, seen_power = flown @ seen.conj(), covered @ abs(seen) ** 2 + 1e-9
     misfits = 1 - abs(product) ** 2 / (seen_power * (abs(flown) ** 2).sum(axis=1) + 1e-9)
     # Any short overlap fits well.
@@ -107,10 +112,10 @@ def find_offset_s(footage: Footage, log: FlightLog) -> tuple[float, str | None]:
                 found_s,
                 f"{footage.name}: by its motion, it begins {found_s - (stated_s or 0):+.1f} s {where}.",
             )
-        if stated_s is not None and not len(fitting_s):
+        if stated_s is not None and (misfits[best] >= _GOOD_MISFIT or not len(fitting_s)):
             return (
                 stated_s,
-                f"{footage.name}: the picture does not move as the log says. Is it the right log?",
+                f"{footage.name}: {_MISFIT_NOTE}",
             )
     if stated_s is None:
         raise InputError(

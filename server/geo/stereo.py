@@ -14,14 +14,20 @@ _STRIDE = 3
 _BEST_BASELINE = 0.25  # as a share of the distance to the ground
 _MOST_DISPARITIES = 192
 _MAP_STEP = 8
+_PAIRS_IN_FULL = 600  # past this, each pair's points are thinned, which bounds memory
 _LEAST_CORRELATION = 0.55
 
 
 def dense_terrain(model: Model, views: list[View]) -> tuple[Terrain, np.ndarray, np.ndarray]:
     """The surface, with the points (n, 3) that it was made from and their colours."""
-    clouds = in_parallel(
-        lambda pair: _pair_points(model, views, *pair), _partners(model), "Measuring the terrain"
-    )
+    pairs = _partners(model)
+
+    def thinned(pair: tuple[int, int]) -> list[np.ndarray]:
+        return [
+            array[:: len(pairs) // _PAIRS_IN_FULL + 1].copy() for array in _pair_points(model, views, *pair)
+        ]
+
+    clouds = in_parallel(thinned, pairs, "Measuring the terrain")
     points = np.vstack([model.points.astype(np.float32), *(points for points, _ in clouds)])
     colours = np.vstack([model.colours, *(colours for _, colours in clouds)])
     cameras = [model.camera(index) for index in range(len(model.views))]

@@ -1,6 +1,5 @@
 """The pictures that a map is built from: photos, or the anchor frames of a video."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from fieldstation.calibration.aerial import Lens
 from fieldstation.core.flight import Fix
 from fieldstation.core.photos import Pixels, read_photo
 from fieldstation.core.progress import progress
+from fieldstation.models.engines import usable_cores
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -63,5 +63,5 @@ class View:
 def in_parallel(job: Callable[[Item], Outcome], items: Iterable[Item], label: str) -> list[Outcome]:
     """`job` of each item, on every core. The jobs spend their time in libraries that release the GIL."""
     items = list(items)
-    with threadpool_limits(1), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         return list(progress(pool.map(job, items), label, len(items)))

@@ -8,7 +8,7 @@ from fieldstation.server.geo.saved import open_map
 
 
 def same_point_distances_m(folder, pairs=None):
-    """ORB corners at full size, checked by geometry of their own. Those near a feature of the model are left out."""
+    """Corners at full size, matched by ORB and their own geometry, and clear of the model's features."""
     saved = open_map(folder)
     (model_file,) = (folder / "work").glob("model-*.npz")
     with np.load(model_file) as model:

@@ -1,5 +1,6 @@
 import os
 import socket
+import threading
 import time
 from dataclasses import replace
 
@@ -9,16 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
-from rendered_flight import ORIGIN, TO_DEGREES, Drone, Herd, made_up_site, straight
+from rendered_flight import ORIGIN, TO_DEGREES, Drone, Herd, made_up_site, on_ground, straight
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import NUMBERS, Fix, distance_m
 from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.legs import Flight, Leg, Packed
 from fieldstation.core.photos import decode_jpeg
-from fieldstation.core.video import Frame
+from fieldstation.core.video import Frame, read_frames, write_video
 from fieldstation.device.drone.eyes import Eyes
 from fieldstation.device.drone.link import TelemetryLink
+from fieldstation.device.drone.profile import run_drone
 from fieldstation.device.drone.report import FlightReport, Reporting
 from fieldstation.device.drone.settings import DroneSettings
 from fieldstation.device.drone.watch import FlightWatcher
@@ -32,10 +34,11 @@ from fieldstation.server.store import StationStore
 SITE, HERD = made_up_site(), Herd(12, 8, seed=1)
 DRONE = Drone("a", 2, 5, straight, (800, 448), fps=15)
 TRUTH = DRONE.boxes(HERD, SITE[1])
+ROCK = on_ground(np.array([[-20.0, 20.0]]))
 
 
 class Sharp(Eyes):
-    """A detector that misses one animal in ten, and sees a person in a corner."""
+    """A detector that misses one animal in ten, is once fooled by a rock, and sees a person in a corner."""
 
     def __init__(self):
         super().__init__(DroneSettings(), TRUTH)
@@ -47,8 +50,12 @@ class Sharp(Eyes):
         boxes = np.vstack(
             [boxes[np.random.default_rng(frame.index).random(len(boxes)) > 0.1], (20, 20, 50, 50)]
         )
-        kinds = np.r_[np.zeros(len(boxes) - 1), PERSON]
-        return Detections.of(boxes, np.ones(len(boxes)), kinds, np.zeros(len(boxes))), None
+        boxes = np.vstack(
+            [boxes, np.add(DRONE.project(DRONE.times_s[frame.index], ROCK), [(-7,), (7,)]).ravel()]
+        )
+        kinds = np.r_[np.zeros(len(boxes) - 2), PERSON, 0]
+        scores = np.r_[np.ones(len(boxes) - 1), 0.55 if self.calls == 2 else 0.35]
+        return Detections.of(boxes, scores, kinds, np.zeros(len(boxes))), None
 
 
 def fix_at(time_s):
@@ -57,7 +64,7 @@ def fix_at(time_s):
 
 
 def is_blurred(index):
-    return index // 5 % 3 == 2
+    return index // 6 % 3 == 2
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +86,14 @@ def flown(tmp_path_factory):
 
 def test_flow_carries_identities_between_detections(flown):
     eyes, _, _, footage = flown
-    assert eyes.calls == len(DRONE.times_s) / 5
-    assert idf1(TRUTH, BoxTable.from_rows(footage.animals[:, :7]), least_overlap=0.6) > 0.95
+    assert eyes.calls == pytest.approx(DRONE.duration_s / DroneSettings().detect_every_s, abs=1)
+    assert idf1(TRUTH, BoxTable.from_rows(footage.animals[:, :7]), least_overlap=0.6) > 95
+
+
+def test_a_rock_is_withdrawn_and_each_animal_is_one_sighting(flown):
+    assert sorted(flown[3].labels.values(), key=str) == [None, *["animal"] * 12]
+    sightings = [record.body for record in flown[2].records("sighting")]
+    assert len(sightings) == 12 and all(len(s["beside"]) >= 11 and s["latitude"] < 0 for s in sightings)
 
 
 def test_anchors_are_sharp_spaced_by_movement_and_free_of_people(flown):
@@ -172,6 +185,20 @@ def test_nmea_over_a_serial_port():
     os.close(receiver)
     os.close(port)
     assert (fix.latitude, fix.above_sea_m) == pytest.approx((48.1173, 545.4))
+
+
+def test_the_profile_watches_a_live_source_with_the_general_detector(data, tmp_path):
+    pixels = cv2.resize(
+        next(read_frames(data / "tracks/herds/deer.mp4")).pixels[500:820, 800:1600], (320, 128)
+    )
+    write_video(tmp_path / "live.mp4", (np.roll(pixels, n, axis=1) for n in range(12)), 10)
+    store, beats = DeviceStore(tmp_path / "store"), []
+    run_drone(
+        DroneSettings(camera=str(tmp_path / "live.mp4")), store, threading.Event(), lambda: beats.append(1)
+    )
+    last = {entry.kind: entry.body for entry in store.entries()}
+    assert beats and Flight.model_validate_json(last["flight"]).legs >= 1
+    assert {"camera", "media", "flight_anchor", "flight_leg", "flight_track"} <= set(last)
 
 
 def test_a_malformed_telemetry_address_is_refused():

@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 from rendered_flight import Herd
 
+from fieldstation.calibration.aerial import Camera, Lens, gimbal_rotation
+from fieldstation.core.legs import Flight, Leg
 from fieldstation.server.geo.behaviour import BehaviourSettings, smooth_paths, social_life
-from fieldstation.server.geo.positions import Positions
+from fieldstation.server.geo.footage import Footage
+from fieldstation.server.geo.ground import Ground
+from fieldstation.server.geo.poses import Pose
+from fieldstation.server.geo.positions import Positions, place_animals
 from fieldstation.server.geo.relay import link_tracks, tracks_of
 from fieldstation.server.geo.terrain import Extent, Terrain
 
@@ -113,3 +118,27 @@ def test_sight_depends_on_the_head_and_the_terrain():
     assert view(replace(east, head_deg=east.head_deg + 90), FLAT)[0] == [2, 3]
     hidden, area_m2 = view(east, Terrain(Extent(0, 1, 1, 1, 200), ridge, 0 * ridge))
     assert hidden == [] and area_m2 < 0.7 * view(east, FLAT)[1]
+
+
+def test_keypoints_give_length_heading_and_head_direction():
+    camera = Camera(Lens(1000, 1000, 800, 500, 500), gimbal_rotation(30, -90, 0), np.array([0, 0, 80.0]))
+    nose, neck, tail = camera.project(np.array([(11.5, 5.5, 0), (11.5, 5, 0), (10, 5, 0)]))
+    flight = Flight(
+        name="a", media="a", width=1000, height=1000, keypoints=["nose", "neck", "tail"], body_axis=(0, 2)
+    )
+    box, none = np.array([[0, 1, *neck - 9, *neck + 9, 1, 0]]), np.empty((0, 2))
+    leg = Leg(
+        0,
+        none,
+        np.array([0]),
+        np.array([0.0]),
+        none[None],
+        box,
+        np.array([[0, 1, *nose, *neck, *tail]]),
+        none,
+    )
+    footage, ground = Footage(flight, [leg], {}, None, None), Ground(None, FLAT, "")
+    placed = place_animals(footage, 0, 0.0, {0: Pose(camera)}, ground, 0.0)
+    assert np.r_[placed.length_m, placed.body_deg, placed.head_deg] == pytest.approx(
+        [np.hypot(1.5, 0.5), 90, 0]
+    )
