@@ -62,7 +62,9 @@ class Link:
         self._topics, self._on_ready, self._on_message = topics, on_ready, on_message
         self._client = client = Client(CallbackAPIVersion.VERSION2)
         if broker.username:
-            client.username_pw_set(broker.username, broker.password and broker.password.get_secret_value())
+            client.username_pw_set(
+                broker.username, broker.password.get_secret_value() if broker.password else None
+            )
         if context := broker.tls_context():
             client.tls_set_context(context)
         client.reconnect_delay_set(min(1, broker.longest_retry_s), broker.longest_retry_s)  # type: ignore[arg-type]
@@ -99,4 +101,4 @@ class Link:
             self.fault = "the broker cannot be reached, or its certificate is not the expected one"
 
     def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        self._on_message(message.topic, message.payload)
+        self._on_message(message.topic, bytes(message.payload))

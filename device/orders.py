@@ -99,7 +99,8 @@ class Orders:
         with self._store.transaction():
             self._store.set_note("changes", fallback)
             self._store.set_note("fallback", None)
-            self._report(*json.loads(self._store.note("last_change")), f"rolled back: {cause}")
+            kind, key = json.loads(self._store.note("last_change"))
+            self._report(kind, key, f"rolled back: {cause}")
         return True
 
     def _report(self, kind: str, key: str, fault: str | None) -> None:

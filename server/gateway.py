@@ -17,6 +17,7 @@ MESSAGES_PER_S, MESSAGE_BURST = 200, 400  # for each device; one that waits for 
 MAX_WAITING_BYTES = 128 << 20
 MAX_BYTES_PER_COMMIT = 4 << 20
 ANNOUNCE_EVERY_S = 5.0  # at most, while there are new orders
+_Arrival = tuple[str, bytes, float, str | None]  # device, payload, when, and why it is refused
 
 
 class Gateway:
@@ -25,7 +26,7 @@ class Gateway:
     def __init__(self, store: StationStore, broker: BrokerSettings) -> None:
         self.store = store
         self.run_id = uuid.uuid4().hex[:8]  # a new one makes each device check that we still have its log
-        self._waiting: queue.SimpleQueue[tuple[str, bytes, float, str | None]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._bytes_in, self._bytes_out = 0, 0  # each has one writer, so they need no lock
         self._allowance: dict[str, tuple[float, float, bool]] = {}
         self._announced_order, self._announced_at = orders.newest_order(store), 0.0
@@ -60,7 +61,8 @@ class Gateway:
 
     def turn(self, wait_s: float = 0.5) -> None:
         """Store all that is waiting in one commit, then answer it."""
-        messages, limit = [], self._bytes_out + MAX_BYTES_PER_COMMIT
+        messages: list[_Arrival] = []
+        limit = self._bytes_out + MAX_BYTES_PER_COMMIT
         try:
             while self._bytes_out < limit:
                 messages.append(self._waiting.get(block=not messages, timeout=wait_s))

@@ -74,7 +74,7 @@ class Card:
     def _camera_of_folder(self, folders: tuple[str, ...]) -> tuple[str, list[Deployment]]:
         """The deepest folder that the table knows, or else the top one. Each level narrows the choice."""
         top = folders[0] if folders and folders[0].upper() != "DCIM" else self._root_name
-        camera, listed = top, []
+        camera, listed = top, list[Deployment]()
         for depth, folder in enumerate(folders, 1):
             prefix = "/".join(folders[:depth])
             named = self._table.of(prefix) or self._table.of(folder)

@@ -37,7 +37,8 @@ class TrapModels:
 
     @cached_property
     def _classifier(self) -> Classifier | None:
-        return self._classifier_bundle and Classifier(self._classifier_bundle, self.describer.embedder.space)
+        bundle = self._classifier_bundle
+        return Classifier(bundle, self.describer.embedder.space) if bundle else None
 
     def species(self, descriptions: Sequence[Description]) -> str | None:
         """A wider group, such as "cats", is no species: it would pool several in one estimate."""

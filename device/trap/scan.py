@@ -51,8 +51,8 @@ class Look:
                 frame=self.frame,
                 box=rounded(box),
                 score=round(float(score), 3),
-                category=CATEGORIES[category],
-            )  # type: ignore[arg-type]
+                category=CATEGORIES[category],  # type: ignore[arg-type]
+            )
             for box, score, category in zip(
                 self.shares(), self.found.scores, self.found.categories, strict=True
             )

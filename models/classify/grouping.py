@@ -21,6 +21,8 @@ STRAY_SIZE, STRAY_LIKENESS = (
     2,
     0.6,
 )  # an odd pose joins a larger group if its neighbours there are this like it
+# A member is a misfit if its neighbours are less like it than this, and this many times as far as is usual.
+MISFIT_LIKENESS, MISFIT_DISTANCE = 0.66, 3
 NEIGHBOURS = 3
 SAMPLE = 2000  # clustering is quadratic, so larger sets are sorted by a sample's groups
 
@@ -47,6 +49,7 @@ def group_by_look(
     strays = np.concatenate([np.empty(0, np.intp), *(group for group in groups if len(group) <= STRAY_SIZE)])
     large, strays = _joined(vectors, [g for g in groups if len(g) > STRAY_SIZE], strays, STRAY_LIKENESS)
     groups = large + [rest for g in groups if len(g) <= STRAY_SIZE and len(rest := g[np.isin(g, strays)])]
+    groups = _without_misfits(vectors, embeddings, groups)
     groups, _ = _joined(vectors, groups, np.flatnonzero(~whole), SAME_SPECIES)
     numbers = np.full(count, -1, np.intp)
     for number, group in enumerate(sorted(groups, key=lambda group: (-len(group), group.min()))):
@@ -82,6 +85,28 @@ def _holds_look_alikes(node: ClusterNode, likeness: Floats, votes: Floats) -> bo
     return bool(2 - node.dist < LOOK_ALIKE_RATIO * min(within) and label_gap > LOOK_ALIKE_LABEL_GAP)
 
 
+def _without_misfits(vectors: Floats, embeddings: Floats, groups: list[Positions]) -> list[Positions]:
+    """In a uniform group, such as zebras, a striped antelope is like enough to join and still stands out."""
+    groups = list(groups)
+    for number in range(len(groups)):
+        group = groups[number]
+        if len(group) > 2 * NEIGHBOURS:
+            likeness = _to_neighbours(embeddings, group, group, skip=1)
+            odd = (likeness < MISFIT_LIKENESS) & (1 - likeness > MISFIT_DISTANCE * np.median(1 - likeness))
+            others, alone = _joined(vectors, groups[:number] + groups[number + 1 :], group[odd], SAME_SPECIES)
+            groups = [*others[:number], group[~odd], *others[number:], *alone[:, None]]
+    return groups
+
+
+def _to_neighbours(vectors: Floats, asking: Positions, group: Positions, skip: int = 0) -> Floats:
+    """The mean likeness of each of `asking` to its nearest in `group`, less the `skip` very nearest."""
+    members = vectors[group[:: -(-len(group) // (SAMPLE // 10))]].T
+    parts = (asking[start : start + SAMPLE] for start in range(0, len(asking), SAMPLE))
+    return np.concatenate(
+        [-np.sort(-vectors[part] @ members)[:, skip : skip + NEIGHBOURS].mean(1) for part in parts]
+    )
+
+
 def _joined(
     vectors: Floats, groups: list[Positions], others: Positions, least: float
 ) -> tuple[list[Positions], Positions]:
@@ -90,12 +115,9 @@ def _joined(
         return groups, others
     best, chosen = np.full(len(others), least), np.full(len(others), -1)
     for number, group in enumerate(groups):
-        members = vectors[group[:: -(-len(group) // (SAMPLE // 10))]].T
-        for start in range(0, len(others), SAMPLE):
-            part = slice(start, start + SAMPLE)
-            likeness = np.sort(vectors[others[part]] @ members)[:, -NEIGHBOURS:].mean(axis=1)
-            chosen[part][likeness > best[part]] = number
-            best[part] = np.maximum(best[part], likeness)
+        likeness = _to_neighbours(vectors, others, group)
+        chosen[likeness > best] = number
+        best = np.maximum(best, likeness)
     return [np.concatenate([group, others[chosen == n]]) for n, group in enumerate(groups)], others[
         chosen < 0
     ]

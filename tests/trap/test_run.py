@@ -63,7 +63,7 @@ def awkward(tmp_path_factory):
 def test_odd_photos_work_and_a_burst_is_one_sighting(awkward):
     root, summary = awkward
     names = sorted(
-        re.sub(r".*/|\d?\.\w+$", "", row["file"]) for row in rows_of(root / "station" / "sightings.csv")
+        re.sub(r".*/|[0-2]?\.\w+$", "", row["file"]) for row in rows_of(root / "station" / "sightings.csv")
     )
     assert names == ["burst", r"caf\xe9", "clip", "cmyk", "grey", "ranger", "turned"]
     assert (summary.media, summary.failed, summary.people) == (14, 4, 1)
