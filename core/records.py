@@ -18,6 +18,7 @@ Box = tuple[Share, Share, Share, Share]  # x1, y1, x2, y2 as shares of the uprig
 Decision = Literal["known", "new", "unsure"]
 
 ORIGINAL = "original"  # the kind of a record whose blob is a whole photo or video, keyed like its Media
+RIG_VIEW = "rig_view"  # that of a rig's newest picture, sent while someone watches
 # What the server may change. Paths, ports and credentials it may not, so no order can cut a device off.
 REMOTE_SETTINGS = (
     *(f"link.{name}" for name in ("daily_budget_mb", "hello_every_s")),

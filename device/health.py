@@ -27,7 +27,7 @@ class Vitals:
         self.power = Power.FULL
         self.disk_full = False
         self._settings, self._folder = settings, folder
-        self._battery = settings.battery_file or _first("/sys/class/power_supply", "*/capacity")
+        self._battery = settings.battery_file or _first("/sys/class/power_supply", "[Bb][Aa][Tt]*/capacity")
         self._thermometer = _first("/sys/class/thermal", "thermal_zone*/temp")
 
     def alarm(self, topic: str, text: str | None) -> None:

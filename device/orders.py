@@ -92,6 +92,10 @@ class Orders:
                 if str(folder) not in kept:
                     shutil.rmtree(folder)
 
+    def stopped_cleanly(self) -> None:
+        """A restart that someone asked for says nothing against a change."""
+        self._store.set_note("starts_on_probation", 0)
+
     def roll_back(self, cause: str) -> bool:
         """Undo the changes that are still on probation; False if there are none."""
         if (fallback := self._store.note("fallback")) is None:

@@ -1,4 +1,4 @@
-"""A station's own certificate authority, which vouches for its broker and nothing else."""
+"""A station's own certificate authority, which vouches for its broker and nothing else; and the web app's key."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from fieldstation.core.files import write_atomically
 VALID_FROM, VALID_UNTIL = datetime(1969, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Fieldstation authority")])
 _BROKER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Fieldstation broker")])
+_WEB = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Fieldstation web app")])
 
 
 def issue_broker_certificate(folder: Path, hosts: Sequence[str]) -> str:
@@ -36,6 +37,22 @@ def issue_broker_certificate(folder: Path, hosts: Sequence[str]) -> str:
     )
     _sign(broker, signer, folder / "broker.pem")
     return (folder / "authority.pem").read_text(encoding="ascii")
+
+
+def issue_web_certificate(folder: Path, hosts: Sequence[str]) -> tuple[Path, Path]:
+    """A self-signed certificate and its key. It is made once, so that a browser's exception for it lasts."""
+    certificate, key_path = folder / "web.pem", folder / "web.key"
+    if not certificate.exists():
+        key = _key(key_path)
+        draft = (
+            x509.CertificateBuilder(
+                _WEB, _WEB, key.public_key(), x509.random_serial_number(), VALID_FROM, VALID_UNTIL
+            )
+            .add_extension(x509.SubjectAlternativeName([_name(host) for host in hosts]), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        )
+        _sign(draft, key, certificate)
+    return certificate, key_path
 
 
 def _key(path: Path) -> ec.EllipticCurvePrivateKey:

@@ -15,7 +15,7 @@ from fieldstation.core.formats.table import write_table
 from fieldstation.core.mqtt import BrokerSettings
 from fieldstation.core.progress import notice, progress
 from fieldstation.device.daemon import run_device
-from fieldstation.device.settings import DeviceSettings
+from fieldstation.device.settings import DeviceSettings, PowerSettings
 from fieldstation.device.trap.settings import TrapSettings
 from fieldstation.server.daemon import run_server
 from fieldstation.server.report.summary import Summary
@@ -27,6 +27,7 @@ from fieldstation.workflows.demo_scenes import scene
 POPULATION, DAYS, SEEN_IN_A_DAY, BLANKS = 150, 10, 0.072, 9
 START = datetime(2024, 7, 1)
 PLACES = {"acacia": (-1.500, 35.100), "ford": (-1.506, 35.108), "ridge": (-1.497, 35.111)}
+_MAINS = PowerSettings(saving_below=0, resting_below=0)  # a laptop's battery is not a trap's
 _DEPLOYMENTS = "deployments.csv"
 
 
@@ -57,7 +58,9 @@ def demo(out: Path | str, seed: int = 0) -> DemoResult:
             for place in PLACES if broker else ():
                 notice(f"Device {place} reads its card, and sends what it finds.")
                 trap = TrapSettings(folder=cards / place, deployments=cards / _DEPLOYMENTS, settle_s=0.01)
-                device = DeviceSettings(name=place, store=out / "devices" / place, broker=broker, trap=trap)
+                device = DeviceSettings(
+                    name=place, store=out / "devices" / place, broker=broker, trap=trap, power=_MAINS
+                )
                 if unsent := run_device(device, once=True)["unsent"]:
                     raise InputError(
                         f"{unsent} entries of {place} did not reach the server. Run the demo again."

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fieldstation.core.progress import notice
 from fieldstation.device.store import DeviceStore
 from fieldstation.device.trap.card import Card
 from fieldstation.device.trap.pipeline import Described, TrapPipeline
@@ -43,8 +42,7 @@ def run(media: Path | str, out: Path | str, settings: CardSettings | None = None
         pipeline = TrapPipeline(device, settings, share_descriptions)
         shots = pipeline.index(card, paths)
         pipeline.announce(card.unmet_cameras() | card.cameras)
-        if copies := len(paths) - len(shots):
-            notice(f"{copies} files are exact copies of others, and count once.")
+        station.set_note("copies", len(paths) - len(shots))
         for _ in pipeline.process(shots):
             pass
         carry(device, station, LOCAL_DEVICE)

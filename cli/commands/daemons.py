@@ -14,12 +14,15 @@ def register(commands: Commands) -> None:
     )
 
     server = add_command(
-        commands, "server", "Run a station: take in records and keep the catalogue.", _server
+        commands, "server", "Run a station: take in records, keep the catalogue, serve the web app.", _server
     )
     source = server.add_mutually_exclusive_group(required=True)
     source.add_argument("--config", type=Path, help="the server's settings (TOML)")
     source.add_argument("--station", type=Path, help="the station's folder, with default settings")
     server.add_argument("--port", type=int, help="the web app's port (default 8000)")
+    server.add_argument(
+        "--host", help="the web app's address (default 127.0.0.1); 0.0.0.0 lets others sign in"
+    )
     server.add_argument("--mqtt-port", type=int, help="the embedded broker's port (default 1883)")
 
 
@@ -42,6 +45,8 @@ def _server(args: argparse.Namespace) -> Result:
     flags = {
         name: value for name in ("station", "port", "mqtt_port") if (value := getattr(args, name)) is not None
     }
+    if args.host:
+        flags["web"] = dict(from_file.get("web", {})) | {"host": args.host}
     settings = checked(ServerSettings, from_file | flags)
     serve(settings, stop_on_signals())
     return {"stopped": str(settings.station)}

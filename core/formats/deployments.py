@@ -1,5 +1,6 @@
 """The deployments table: where each camera stood, and when. Camtrap DP's columns, or plainer names."""
 
+import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, timezone
 from pathlib import Path
@@ -12,6 +13,7 @@ from fieldstation.core.records import Deployment
 from fieldstation.core.settings import explain
 from fieldstation.core.times import parse_times, parse_zone
 
+OPEN_ENDED_YEAR = 2999  # as people write for a camera that is still out
 _REQUIRED = {"deploymentID": ("deployment", "station", "stationID", "site", "camera", "cameraID", "folder")}
 _OPTIONAL = {
     "latitude": ("lat", "decimalLatitude"),
@@ -30,15 +32,16 @@ _OPTIONAL = {
 class Deployments:
     """The rows of a table, found by any name that a folder or a file-name pattern may give a camera."""
 
-    by_name: dict[str, list[Deployment]]  # keys are case-folded
+    by_name: dict[str, list[Deployment]]  # by `_key`
 
     def of(self, camera: str) -> list[Deployment]:
-        return self.by_name.get(camera.casefold(), [])
+        return self.by_name.get(_key(camera), [])
 
 
 def read_deployments(path: Path) -> Deployments:
     """A camera is looked up by deployment, then by its `folder` or `cameraID`, then by place."""
     rows = read_table(path, _REQUIRED, _OPTIONAL).rows
+    rows = [row for row in rows if _key(row.text("deploymentID")) not in ("total", "totals")]
     if not rows:
         raise InputError(f"{path}: there are no deployments under the header.")
     columns = ("deploymentStart", "deploymentEnd")
@@ -52,10 +55,15 @@ def read_deployments(path: Path) -> Deployments:
     for column in ("locationID", "folder", "deploymentID"):  # later ones take precedence
         named: dict[str, list[Deployment]] = {}
         for row, deployment in zip(rows, deployments, strict=True):
-            named.setdefault(row.text(column).casefold().replace("\\", "/"), []).append(deployment)
+            named.setdefault(_key(row.text(column)), []).append(deployment)
         by_name |= named
     by_name.pop("", None)
     return Deployments(by_name)
+
+
+def _key(name: str) -> str:
+    """A Mac spells accents in folder names otherwise than a spreadsheet does."""
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
 def _where(row: Row, column: str) -> str:
@@ -86,6 +94,8 @@ def _deployment(row: Row, place: str, start: datetime | None, end: datetime | No
     latitude, longitude = row.optional_number("latitude"), row.optional_number("longitude")
     if (latitude is None) != (longitude is None):
         raise row.error("give both latitude and longitude, or neither.")
+    if end is not None and end.year >= OPEN_ENDED_YEAR:
+        end = None
     if end is not None and end.time() == time() and ":" not in row.text("deploymentEnd"):
         end += timedelta(days=1)  # a bare date includes that day
     offset = _offset(row, start or end, end)

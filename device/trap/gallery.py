@@ -1,5 +1,7 @@
 """The animals that this device knows. Its names are provisional until the server's orders replace them."""
 
+from collections.abc import Callable
+
 from fieldstation.core.errors import InputError
 from fieldstation.core.photos import decode_jpeg
 from fieldstation.device.store import DeviceStore
@@ -26,7 +28,7 @@ class LocalGallery:
 
     def match(self, observation: Observation, crop: bytes) -> tuple[Match, str | None]:
         """The match, and the animal's name. A known or new animal joins the gallery."""
-        gallery = self._gallery()
+        gallery = self.load()
         match = gallery.match(observation)
         name = f"local-{observation.key[:8]}" if match.decision == "new" else match.individual
         count = self._store.value("SELECT count(*) FROM gallery WHERE individual = ?", name)
@@ -39,12 +41,13 @@ class LocalGallery:
                 self.reload()
         return match, name
 
-    def _gallery(self) -> Gallery:
+    def load(self, beat: Callable[[], None] = lambda: None) -> Gallery:
         if self._loaded is None:
             self._loaded, self._added = Gallery(), 0
             recent = "SELECT rowid FROM gallery ORDER BY rowid DESC LIMIT ?"
             self._store.sql(f"DELETE FROM gallery WHERE rowid NOT IN ({recent})", MAX_PHOTOS)
             for key, name in self._store.sql("SELECT key, individual FROM gallery ORDER BY rowid").fetchall():
+                beat()
                 if description := self._description(key):
                     self._loaded.add(name, Observation(key, (description,)))
         return self._loaded

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.photos import encode_jpeg, is_video, read_photo
-from fieldstation.device.trap.card import wall_time
+from fieldstation.core.photos import Pixels, encode_jpeg, read_photo
+from fieldstation.device.trap.card import Shot, wall_time
 from fieldstation.device.trap.scan import Look
 from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detections import ANIMAL, PERSON, Boxes, areas, shares_inside
@@ -33,7 +33,11 @@ SHORTEST_STEP_S = 0.3  # EXIF counts whole seconds, so the frames of a burst can
 class Glimpse:
     """An animal in one frame. `box` is in shares of the picture."""
 
-    look: Look
+    shot: Shot
+    frame: int
+    after_s: float
+    crop: Pixels  # a copy, so that a long video's frames are not all kept
+    decoded_side: int | None  # the long side at which the photo was decoded, if that was not its full size
     box: NDArray[np.floating]
     score: float
     partial: bool
@@ -79,9 +83,21 @@ class Linker:
         kept &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         sure, boxes, scores = sure[kept], boxes[kept], scores[kept]
         ids, private = self._follow(look, boxes, scores), shows_people(look, self._detector)
+        decoded_side = max(look.pixels.shape) if look.pixels.shape[1] < look.width else None
         for animal_id, index, box, partial in zip(ids, sure, boxes, _partial(boxes), strict=True):
             animal = self.animals.setdefault(animal_id, Animal())
-            glimpse = Glimpse(look, box, float(found.scores[index]), bool(partial), private)
+            crop = crop_of(look.pixels, box).copy()
+            glimpse = Glimpse(
+                look.shot,
+                look.frame,
+                look.after_s,
+                crop,
+                decoded_side,
+                box,
+                float(found.scores[index]),
+                bool(partial),
+                private,
+            )
             animal.best = sorted([*animal.best, glimpse], key=lambda g: g.worth, reverse=True)[:CROPS_POOLED]
             animal.labels[self._detector.classes[found.classes[index]]] += 1
             animal.beside |= set(ids) - {animal_id}
@@ -118,10 +134,9 @@ def _partial(boxes: Boxes) -> NDArray[np.bool_]:
 
 def crop_jpeg(glimpse: Glimpse) -> bytes:
     """The animal's picture, from as large a decoding of the photo as the matcher can use."""
-    look = glimpse.look
-    crop = crop_of(look.pixels, glimpse.box)
-    if max(crop.shape[:2]) < CROP_SIDE and look.pixels.shape[1] < look.width and not is_video(look.shot.path):
-        long_side = math.ceil(max(look.pixels.shape[:2]) * CROP_SIDE / max(crop.shape[:2]))
+    crop = glimpse.crop
+    if max(crop.shape[:2]) < CROP_SIDE and glimpse.decoded_side:
+        long_side = math.ceil(glimpse.decoded_side * CROP_SIDE / max(crop.shape[:2]))
         with suppress(InputError):  # if the card was pulled meanwhile, the smaller crop will do
-            crop = crop_of(read_photo(look.shot.path, long_side), glimpse.box)
+            crop = crop_of(read_photo(glimpse.shot.path, long_side), glimpse.box)
     return encode_jpeg(crop, quality=88, long_side=CROP_SIDE)

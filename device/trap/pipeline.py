@@ -57,26 +57,31 @@ class TrapPipeline:
         """Each file with its key, camera and time. A second copy of a file is left out."""
         shots: dict[str, Shot] = {}
         for start in progress(range(0, len(paths), FILES_PER_COMMIT), "Reading the card"):
-            with self.store.transaction():
-                for path in paths[start : start + FILES_PER_COMMIT]:
-                    key, clock = self._key_and_clock(path)
-                    shot = card.shot(path, clock, key)
-                    shots.setdefault(key or shot.name, shot)
-                    beat()
+            fresh: list[tuple[object, ...]] = []
+            for path in paths[start : start + FILES_PER_COMMIT]:
+                key, clock = self._key_and_clock(path, fresh)
+                shot = card.shot(path, clock, key)
+                shots.setdefault(key or shot.name, shot)
+                beat()
+            with self.store.transaction():  # only now, as a slow card would hold the lock for long
+                self.store.db.conn.executemany(
+                    "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, 0)", fresh
+                )
         return list(shots.values())
 
-    def _key_and_clock(self, path: Path) -> tuple[str, str | None]:
-        """No key for a file with no content to be known by."""
+    def _key_and_clock(self, path: Path, fresh: list[tuple[object, ...]]) -> tuple[str, str | None]:
+        """No key for a file with no content to be known by. One that had to be read is added to `fresh`."""
         try:
             status = path.stat()
             seen = file_version(path, status)
-            query = f"SELECT hash, clock FROM files WHERE {THIS_VERSION}"
-            if known := self.store.sql(query, *seen).fetchone():
+            if known := self.store.sql(
+                f"SELECT hash, clock FROM files WHERE {THIS_VERSION}", *seen
+            ).fetchone():
                 return known["hash"], known["clock"]
             key, clock = file_hash(path) if status.st_size else "", read_clock(path)
         except (OSError, InputError):
             return "", None
-        self.store.sql("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, 0)", *seen, key, clock)
+        fresh.append((*seen, key, clock))
         return key, clock
 
     def announce(self, cameras: dict[str, list[Deployment]]) -> None:
@@ -113,6 +118,8 @@ class TrapPipeline:
             for shot, frames in groupby(looks, lambda one: one.shot)
         )
         sightings = [self._described(key, number, animal) for number, animal in linker.animals.items()]
+        if sightings:
+            self._gallery.load(beat)  # before the write lock is taken: it may have crops to describe
         try:
             with self.store.transaction():
                 for media_key, record in media.items():
@@ -167,8 +174,8 @@ class TrapPipeline:
         crops = [] if first.private else [crop_jpeg(glimpse) for glimpse in glimpses]
         views = [
             View(
-                media=glimpse.look.shot.key,
-                frame=glimpse.look.frame,
+                media=glimpse.shot.key,
+                frame=glimpse.frame,
                 box=rounded(glimpse.box),
                 score=round(glimpse.score, 3),
                 crop_bytes=len(crops[index]) if crops else 0,
@@ -184,7 +191,7 @@ class TrapPipeline:
             species=self.models.species(descriptions),
             partial=first.partial,
             beside=[short_hash(encounter, other) for other in sorted(animal.beside)],
-            after_s=round(first.look.after_s, 2),
+            after_s=round(first.after_s, 2),
         )
         return Described(short_hash(encounter, number), record, crops, descriptions)
 

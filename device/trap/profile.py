@@ -50,6 +50,7 @@ class Trap:
             self._sync.settings = settings.link
             try:
                 if not self._work(settings.trap):
+                    self._orders.stopped_cleanly()
                     return
             except (
                 OSError,

@@ -94,12 +94,13 @@ class Scanner:
             yield look
             return
         try:
-            frame_rate = read_header(shot.path).fps
+            header = read_header(shot.path)
+            frame_rate = header.fps
+            # A small file cannot be long, whatever a damaged header says.
+            claimed_s = header.frames / frame_rate if shot.path.stat().st_size > 100 * header.frames else 0
             for frame in read_frames(shot.path, every_s=VIDEO_STEP_S):
-                if frame.time_s > MAX_VIDEO_S:
-                    raise InputError(
-                        f"longer than a trap's limit of {MAX_VIDEO_S} s. Use `fieldstation track`."
-                    )
+                if max(frame.time_s, claimed_s) > MAX_VIDEO_S:
+                    raise InputError(f"over a trap's limit of {MAX_VIDEO_S} s. Use `fieldstation track`.")
                 height, width = frame.pixels.shape[:2]
                 yield Look(
                     shots, shot, None, frame.index, frame.time_s, frame_rate, width, height, frame.pixels

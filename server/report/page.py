@@ -37,6 +37,7 @@ _CAUTIONS = {
     "from its first photo to its last, which is less than the camera's true working time.",
     "no files": "No files came from {}. This is missing effort, not an absence of animals.",
     "time": "Files with a missing or impossible time: {}. Their animals are listed, but are in no estimate.",
+    "copies": "Files on the last card that are exact copies of others, and count once: {}.",
     "zone": "Files with no known time zone: {}. Their times are the camera's own reading.",
 }
 
@@ -180,6 +181,7 @@ def _cautions(store: StationStore, efforts: list[effort.Effort]) -> list[str]:
     found = {
         "photos": named(effort.PHOTOS),
         "no files": named(effort.NO_FILES),
+        "copies": store.note("copies"),
         "time": count(_BAD_TIMES),
         "zone": count("media WHERE time IS NOT NULL AND utc_offset_s IS NULL"),
     }

@@ -28,7 +28,7 @@ def table(tmp_path, text, encoding="utf-8"):
     [
         (CLEAN, "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
-        ("Survey 2026\n\n" + CLEAN + ",,,,\n", "utf-8"),
+        ("Survey 2026\n\n" + CLEAN + ",,,,\nTotal,100,200,,\n", "utf-8"),
         (
             "Station;Lat;Lon;Start;End;Timezone\nnorth;0,5;36,9;13.03.2026;19.03.2026;Africa/Nairobi\n",
             "cp1252",
