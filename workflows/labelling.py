@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import file_hash, short_hash, write_atomically
+from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.label_sets import read_labels, read_pictures
 from fieldstation.core.formats.labels import LabelledPicture, Labels, box_array
 from fieldstation.core.formats.yolo import label_file, read_class_names, read_yolo, write_boxes
 from fieldstation.core.photos import encode_jpeg
 from fieldstation.core.progress import Report, stage_notices
-from fieldstation.models.detect.footage import Footage, Scene
-from fieldstation.models.train.choosing import candidates_in, most_useful
+from fieldstation.models.detect.footage import Footage, Scene, refuse_inside
+from fieldstation.models.train.choosing import KEY_LENGTH, candidates_in, frame_keys, most_useful
 from fieldstation.models.train.dataset import checked_dataset, label_fault
 
 PENDING, CHECKED = "pending", "checked"
@@ -59,16 +59,15 @@ def pick_frames(
         raise InputError(f"The count must be at least 1, not {count}.")
     if out.exists() and not (out / _CLASSES).exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: exists and is not a labelling workspace. Choose a new folder.")
+    refuse_inside(out, media)
     footage = Footage(media, scene, model)
     candidates = candidates_in(footage, progress or stage_notices())
-    hashes = {path: file_hash(path) for path in {each.picture.path for each in candidates}}
-    keys = [short_hash(hashes[each.picture.path], each.picture.frame)[:10] for each in candidates]
-    offered = {path.stem[-10:] for path in out.glob("*/images/*")}
-    chosen = most_useful(candidates, [key in offered for key in keys], count)
-    names = {candidates[index].picture.name: keys[index] for index in chosen}
+    keys = frame_keys([each.picture for each in candidates])
+    offered = {path.stem[-KEY_LENGTH:] for path in out.glob("*/images/*")}
+    chosen = most_useful(candidates, [keys[each.picture.name] in offered for each in candidates], count)
     classes = _save_classes(out, [name for index in chosen for name in candidates[index].picture.classes])
     for picture, pixels in read_pictures([candidates[index].picture for index in chosen], footage.problems):
-        copy = out / PENDING / "images" / f"{picture.path.stem[:80]}-{names[picture.name]}.jpg"
+        copy = out / PENDING / "images" / f"{picture.path.stem[:80]}-{keys[picture.name]}.jpg"
         _write_labels(copy, picture, classes[PENDING])
         write_atomically(copy, encode_jpeg(pixels, 95))
     return {"examined": len(candidates), "picked": len(chosen), **_counts(out), "problems": footage.problems}

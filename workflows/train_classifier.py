@@ -18,7 +18,7 @@ from fieldstation.models.classify.grouping import group_by_look
 from fieldstation.models.classify.learning import FOLDS, fit_head, recalls
 from fieldstation.models.classify.taxonomy import Lineage, read_taxonomy
 from fieldstation.models.defaults import default_embedder
-from fieldstation.models.detect.footage import Footage, Scene
+from fieldstation.models.detect.footage import Footage, Scene, refuse_inside
 from fieldstation.models.identify.describe import CROP_SIDE
 from fieldstation.models.identify.embedder import Embedder, Vectors
 from fieldstation.models.train.class_examples import CROPS_MARK, Examples, best_crop
@@ -149,6 +149,7 @@ def group_footage(
     out = Path(out)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: is not empty. Choose a new folder.")
+    refuse_inside(out, Path(media))
     footage, embedder = Footage(Path(media), scene, model), Embedder(default_embedder())
     crops = [
         (examined.still.path.stem, encode_jpeg(crop, 95, CROP_SIDE), embedder.embed(crop))

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from fieldstation.core.errors import InputError
 from fieldstation.core.formats.label_sets import read_labels
-from fieldstation.core.formats.labels import Labels
 from fieldstation.core.progress import Report, notice, stage_notices
 from fieldstation.models.bundle import check_destination
 from fieldstation.models.detect.footage import Footage, Scene
@@ -12,7 +12,7 @@ from fieldstation.models.train import detector
 from fieldstation.models.train.dataset import checked_dataset
 from fieldstation.models.train.fitting import Budget
 from fieldstation.models.train.scenes import Cutout
-from fieldstation.models.train.self_labelling import self_label
+from fieldstation.models.train.self_labelling import self_label, with_footage
 
 DEFAULT_MINUTES = 15.0
 
@@ -22,6 +22,7 @@ def train_detector(
     out: Path,
     minutes: float = DEFAULT_MINUTES,
     *,
+    footage: Path | None = None,
     scene: Scene = "trap",
     model: Path | None = None,
     steps: int | None = None,
@@ -30,22 +31,24 @@ def train_detector(
     """Train a detector on `data`, write it as the bundle `out`, and return its held-out accuracy and speed.
 
     `data` holds YOLO, COCO, COCO Camera Traps or VOC labels; or only footage, which is then model-labelled in
-    the way that suits `scene`, by `model` or the general detector. Learning takes `minutes`, or `steps` if
-    given. `progress(stage, share)` is called about once a second and may raise to stop; the same call then
-    resumes. Raises `GateRefusal`, and leaves `out` as it was, if the model is not good enough.
+    the way that suits `scene`, by `model` or the general detector. `footage` is labelled likewise, and added
+    to the labels in `data`. Learning takes `minutes`, or `steps` if given. `progress(stage, share)` is called
+    about once a second and may raise to stop; the same call then resumes. Raises `GateRefusal`, and leaves
+    `out` as it was, if the model is not good enough.
     """
     data, out, report = Path(data), Path(out), progress or stage_notices()
     budget = Budget(minutes, steps)
     check_destination(out, "detector")
     given = read_labels(data)
-    labels, cutouts = (given, []) if given else _model_labels(data, scene, model, report)
-    figures = detector.train_detector(checked_dataset(labels, data), out, budget, report, cutouts)
+    cutouts: list[Cutout] = []
+    if given is None:
+        if footage:
+            raise InputError(f"{data}: holds no labels to add the footage to.")
+        frames = Footage(data, scene, model)
+        notice(f"{data} holds no boxes, so its footage will be model-labelled.")
+        labels, cutouts = self_label(frames, "animal", report)
+    dataset = checked_dataset(given or labels, data)
+    if footage:
+        dataset, cutouts = with_footage(dataset, Footage(Path(footage), scene, model), report)
+    figures = detector.train_detector(dataset, out, budget, report, cutouts)
     return {"labels": "given" if given else "model-labelled", **figures}
-
-
-def _model_labels(
-    data: Path, scene: Scene, model: Path | None, report: Report
-) -> tuple[Labels, list[Cutout]]:
-    footage = Footage(data, scene, model)
-    notice(f"{data} holds no boxes, so its footage will be model-labelled.")
-    return self_label(footage, "animal", report)

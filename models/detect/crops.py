@@ -4,7 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.photos import Pixels
+from fieldstation.models.detect.layouts import brightened
 from fieldstation.models.identify.describe import CROP_MARGIN
+
+DARKEST_GREY = 64  # to the embedder, darker night crops all look alike
 
 
 def crop_of(pixels: Pixels, box: NDArray[np.floating]) -> Pixels:
@@ -13,4 +16,4 @@ def crop_of(pixels: Pixels, box: NDArray[np.floating]) -> Pixels:
     size = np.array(pixels.shape[1::-1])
     left, top = np.floor((box[:2] - margin).clip(0, 1) * size).astype(int)
     right, bottom = np.ceil((box[2:] + margin).clip(0, 1) * size).astype(int)
-    return pixels[top:bottom, left:right]
+    return brightened(pixels[top:bottom, left:right], DARKEST_GREY)

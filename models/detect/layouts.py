@@ -59,15 +59,15 @@ def padded(pixels: Pixels, width: int, height: int, left: int = 0, top: int = 0)
     )
 
 
-def brightened(pixels: Pixels) -> Pixels:
-    """Lift a dark picture's mean to BRIGHT_GREY.
+def brightened(pixels: Pixels, grey: int = BRIGHT_GREY) -> Pixels:
+    """Lift a dark picture's mean to `grey`.
 
     Networks are pretrained on daylight, and go blind at night.
     """
     mean = max(float(pixels[::8, ::8].mean()), 2)
-    if mean >= BRIGHT_GREY:
+    if mean >= grey:
         return pixels
-    gamma = np.log(BRIGHT_GREY / 255) / np.log(mean / 255)
+    gamma = np.log(grey / 255) / np.log(mean / 255)
     return cv2.LUT(pixels, (255 * np.linspace(0, 1, 256) ** gamma).astype(np.uint8))
 
 

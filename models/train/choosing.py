@@ -7,12 +7,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldstation.core.files import file_hash, short_hash
 from fieldstation.core.formats.labels import LabelledPicture
 from fieldstation.core.progress import Report
 from fieldstation.models.detect.detections import CATEGORIES, UNNAMED
 from fieldstation.models.detect.footage import Examined, Footage
 
 PRE_LABEL_SHARE = 0.6  # of the threshold: deleting a wrong box is quicker than drawing a missed one
+KEY_LENGTH = 10
 _LOOK_SIDE = 12
 
 
@@ -22,6 +24,14 @@ class Candidate:
     doubt: float
     look: NDArray[np.float32]  # the scene and its most doubtful box, as a unit vector
     run: int
+
+
+def frame_keys(pictures: Sequence[LabelledPicture]) -> dict[str, str]:
+    """By name, a key of each picture that survives its file being moved or renamed."""
+    hashes = {path: file_hash(path) for path in {picture.path for picture in pictures}}
+    return {
+        picture.name: short_hash(hashes[picture.path], picture.frame)[:KEY_LENGTH] for picture in pictures
+    }
 
 
 def candidates_in(footage: Footage, report: Report) -> list[Candidate]:

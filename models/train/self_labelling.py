@@ -3,19 +3,23 @@ elsewhere.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldstation.core.errors import InputError
 from fieldstation.core.formats.labels import DOUBTFUL, LabelledPicture, Labels
 from fieldstation.core.progress import Report
 from fieldstation.models.detect.change import CHANGED
-from fieldstation.models.detect.detections import ANIMAL, Boxes, Detections, shares_inside
+from fieldstation.models.detect.detections import ANIMAL, CATEGORIES, Boxes, Detections, shares_inside
 from fieldstation.models.detect.footage import VIDEO_STEP_S, Examined, Footage
-from fieldstation.models.detect.layouts import brightened, resized
+from fieldstation.models.detect.layouts import brightened, categories_of, resized
 from fieldstation.models.track.settings import TrackerSettings
 from fieldstation.models.track.tracker import Tracker
+from fieldstation.models.train.choosing import KEY_LENGTH, frame_keys
+from fieldstation.models.train.dataset import Dataset
 from fieldstation.models.train.scenes import Cutout
 
 DOUBTFUL_SHARE = 0.25  # of the threshold: a weaker box than this is background
@@ -36,16 +40,20 @@ def self_label(footage: Footage, name: str, report: Report) -> tuple[Labels, lis
         for examined, sure in zip(run, _believed(run, footage.threshold), strict=True):
             still, found = examined.still, examined.found
             animals = _outermost(found.boxes[sure])
+            # A site detector that never saw a person would call one an animal.
+            others = found.select((found.categories != ANIMAL) & (found.scores >= footage.threshold))
+            known = np.vstack([animals, others.boxes])
+            names = [name] * len(animals) + [CATEGORIES[category] for category in others.categories]
             doubtful = np.vstack(
                 [found.boxes[found.scores >= DOUBTFUL_SHARE * footage.threshold], _moved(examined)]
             )
-            doubtful = doubtful[shares_inside(doubtful, animals).max(axis=1, initial=0) < 0.8]
+            doubtful = doubtful[shares_inside(doubtful, known).max(axis=1, initial=0) < 0.8]
             picture = LabelledPicture(
                 still.path,
                 still.width,
                 still.height,
-                np.vstack([animals, doubtful]) * np.float32(still.width / still.pixels.shape[1]),
-                (name,) * len(animals) + (DOUBTFUL,) * len(doubtful),
+                np.vstack([known, doubtful]) * np.float32(still.width / still.pixels.shape[1]),
+                (*names, *[DOUBTFUL] * len(doubtful)),
                 encounter=f"run {number}",
                 frame=still.frame,
             )
@@ -53,6 +61,36 @@ def self_label(footage: Footage, name: str, report: Report) -> tuple[Labels, lis
             cutouts += filter(None, (_cut_out(examined, box, picture.name) for box in animals))
         cutouts = cutouts[::2] if len(cutouts) > MOST_CUTOUTS else cutouts
     return labels, cutouts
+
+
+def with_footage(dataset: Dataset, footage: Footage, report: Report) -> tuple[Dataset, list[Cutout]]:
+    """Add model-labelled frames to a person's.
+
+    Frames that they labelled, and runs with a held-out one, are not added.
+    """
+    animals = categories_of(dataset.classes)["animal"]
+    if len(animals) != 1:
+        raise InputError(
+            f"Footage can be added to labels of one animal class, not {', '.join(animals) or 'none'}."
+        )
+    labels, cutouts = self_label(footage, animals[0], report)
+    keys = frame_keys(labels.pictures)
+    taught, held_out = (_keys_of(pictures) for pictures in (dataset.train, dataset.validation + dataset.test))
+    spoilt = {picture.encounter for picture in labels.pictures if keys[picture.name] in held_out}
+    added = [p for p in labels.pictures if keys[p.name] not in taught and p.encounter not in spoilt]
+    names = [*animals, *dataset.classes, *(name for p in added for name in p.classes if name != DOUBTFUL)]
+    return replace(
+        dataset,
+        train=dataset.train + added,
+        classes=list(dict.fromkeys(names)),
+        problems=dataset.problems + labels.problems,
+        looks=keys | dataset.looks,
+    ), cutouts
+
+
+def _keys_of(pictures: Sequence[LabelledPicture]) -> set[str]:
+    """A labelled picture is the footage's own file, or a workspace's copy, which has the key in its name."""
+    return {*frame_keys(pictures).values(), *(picture.path.stem[-KEY_LENGTH:] for picture in pictures)}
 
 
 def _believed(run: Sequence[Examined], threshold: float) -> list[NDArray[np.bool_]]:

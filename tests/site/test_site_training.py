@@ -14,8 +14,9 @@ from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.footage import Footage
 from fieldstation.models.pose.estimator import PoseEstimator
 from fieldstation.models.pose.skeleton import DRONE_SKELETON, skeleton_of
+from fieldstation.models.train.dataset import checked_dataset
 from fieldstation.models.train.scenes import Scene, Scenes, pasted, plan_for
-from fieldstation.models.train.self_labelling import self_label
+from fieldstation.models.train.self_labelling import self_label, with_footage
 from fieldstation.workflows.labelling import LabelledBox, correct_picture, pending_pictures
 from fieldstation.workflows.train_detector import train_detector
 
@@ -87,6 +88,16 @@ def test_labelling_rounds(tmp_path, footage, cli):
     np.testing.assert_allclose(checked[first[0].path.name].boxes, [[10, 20, 50, 60]], atol=0.01)
     assert cli(*pick)["pending"] == 5  # none is offered twice
     assert not checked.keys() & {path.name for path in (workspace / "pending/images").iterdir()}
+
+
+def test_footage_adds_to_corrections_but_not_their_held_out_neighbours(tmp_path, footage, cli):
+    cli("label", "pick", footage, "--out", tmp_path / "w", "--scene", "arena", "--count", 8)
+    cli("label", "accept", tmp_path / "w")
+    given = checked_dataset(read_labels(tmp_path / "w"), tmp_path / "w")
+    dataset, _ = with_footage(given, Footage(footage, "arena"), lambda stage, share: None)
+    added = dataset.train[len(given.train) :]
+    assert dataset.validation == given.validation and len({picture.encounter for picture in added}) == 3
+    assert 23 <= len(added) < 30
 
 
 def test_a_trap_labels_itself_and_its_animals_can_be_pasted(tmp_path, data):

@@ -30,12 +30,14 @@ def colour_finder(path, layout, names=None):
         "yolov8": "out = Concat <axis = 1> (boxes, scores)",
         "yolov5": """rows = Concat <axis = 1> (boxes, ones, scores)
             out = Transpose <perm = [0, 2, 1]> (rows)""",
-        "end-to-end": """best = ReduceMax <axes = [1]> (scores) index = ArgMax <axis = 1> (scores)
+        "end-to-end": """best = ReduceMax <axes = [1]> (scores)
+            index = ArgMax <axis = 1> (scores)
             label = Cast <to = 1> (index) rows = Concat <axis = 1> (boxes, best, label)
             out = Transpose <perm = [0, 2, 1]> (rows)""",
     }[layout]
     model = onnx.parser.parse_model(f"""<ir_version: 7, opset_import: ["": 12]>
-        finder (float[1, 3, 128, 128] images) => (float[1, rows, columns] out) <int64[3] flat = {{1, 2, 16}}> {{
+        finder (float[1, 3, 128, 128] images) => (float[1, rows, columns] out)
+        <int64[3] flat = {{1, 2, 16}}> {{
             logits = Conv <strides = [32, 32]> (images, weights, bias)
             cells = Reshape (logits, flat) scores = Sigmoid (cells) {tail} }}""")
     for name, values in constants.items():

@@ -14,6 +14,7 @@ def register(commands: Commands) -> None:
         "data", type=Path, help="YOLO, COCO, COCO Camera Traps or VOC labels, or only footage"
     )
     add_training_options(parser, minutes=15)
+    parser.add_argument("--footage", type=Path, metavar="MEDIA", help="also learn from this, model-labelled")
     add_footage_options(parser)
 
 
@@ -39,5 +40,11 @@ def _run(args: argparse.Namespace) -> Result:
     from fieldstation.workflows.train_detector import train_detector
 
     return train_detector(
-        args.data, args.out, args.minutes, scene=args.scene, model=args.model, steps=args.steps
+        args.data,
+        args.out,
+        args.minutes,
+        footage=args.footage,
+        scene=args.scene,
+        model=args.model,
+        steps=args.steps,
     )
