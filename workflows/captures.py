@@ -12,6 +12,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats import capture_csv, mark_inp, secr
 from fieldstation.core.formats.table import read_text
 from fieldstation.server.population.histories import Calendar, as_session, sample, survey_occasions
+from fieldstation.server.population.open_models import intervals_of
 from fieldstation.server.population.spatial.geometry import on_plane
 from fieldstation.server.population.survey import Survey
 
@@ -55,7 +56,7 @@ def read_data(paths: Sequence[Path], reading: Reading) -> Survey | Histories | l
         kind, usable = "a station", {"species", "calendar"}
     elif path.suffix.lower() == ".inp" or _INP_RECORD.search(read_text(path)):
         kind, usable = "a MARK file", {"groups"}
-    elif secr.lists_captures(path):
+    elif secr.lists_captures(path, with_traps=bool(reading.traps)):
         kind, usable = "a list of captures", {"traps", "occasions", "session"}
     else:
         kind, usable = "a table of histories", set()
@@ -137,7 +138,9 @@ def histories_of(data: Histories | Sequence[Session], reading: Reading) -> Histo
             )
         between, intervals = intervals if len(intervals) else 1, np.zeros(data.occasions - 1)
         intervals[np.cumsum(sizes)[:-1] - 1] = between
-    return replace(data, intervals=intervals) if len(intervals) else data
+    return (
+        replace(data, intervals=intervals_of(replace(data, intervals=intervals))) if len(intervals) else data
+    )
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:

@@ -21,7 +21,7 @@ from fieldstation.server.population.choice import Variant, one_of
 from fieldstation.server.population.default import closed_sampling, fit_sampling, left_out
 from fieldstation.server.population.histories import as_session, sample, survey_occasions
 from fieldstation.server.population.jolly_seber import CORRECTIONS
-from fieldstation.server.population.matches import allow_for_wrong_matches
+from fieldstation.server.population.matches import allow_for_wrong_matches, check_identities
 from fieldstation.server.population.resight import fit_bowden
 from fieldstation.server.population.results import Fit, NotEstimable
 from fieldstation.server.population.robust import EMIGRATION
@@ -191,6 +191,8 @@ class _Job:
         if model == "auto" and not self.fitting.naive:
             fit = fit_sampling(sampling)
         else:
+            if not self.fitting.naive:
+                check_identities(sampling)
             fit, _, variant = self.on_captures(captures)
             if not self.fitting.naive:
                 pooled = allow_for_wrong_matches(sampling, lambda session: self.fit([session], variant))

@@ -9,6 +9,7 @@ import numpy as np
 
 from fieldstation.core.captures import Histories
 from fieldstation.core.errors import InputError
+from fieldstation.core.formats.fields import by_position, split_fields, unclaimed
 from fieldstation.core.formats.mark_inp import history_marks, repeated
 from fieldstation.core.formats.table import Row, Table, column_key, read_table, write_table
 
@@ -20,6 +21,7 @@ _NAMED = {
     "removed": ("lost",),
 }
 _ALWAYS_FACTORS = ("group", "sex", "class")
+_NUMBER_OR_MONTH = re.compile(r"(?:\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)+")
 _EFFORT_ROW = "(effort)"
 
 
@@ -40,15 +42,11 @@ def covariate_columns(rows: Sequence[Row], names: Iterable[str]) -> dict[str, np
     return columns
 
 
-def unclaimed(table: Table, ours: Iterable[str]) -> list[str]:
-    """The named columns of the header that are none of `ours`."""
-    taken = {table.positions[name] for name in ours if name in table.positions}
-    return [name for position, name in enumerate(table.header) if name and position not in taken]
-
-
 def numbered_columns(names: Sequence[str]) -> list[str]:
     """The largest family of names that differ only in their digits, such as c1, c2, c3 or dates."""
-    patterns = [re.sub(r"\d+", "#", column_key(name)) for name in names]
+    patterns = [
+        _NUMBER_OR_MONTH.sub("#", column_key(name)) if re.search(r"\d", name) else "" for name in names
+    ]
     families = Counter(pattern for pattern in patterns if "#" in pattern).most_common(1)
     return [
         name for name, pattern in zip(names, patterns, strict=True) if families and pattern == families[0][0]
@@ -61,13 +59,7 @@ def read_wide(path: Path) -> Histories:
     Occasion columns hold 0, 1 (or a count), or -1 for lost on capture; one that is blank throughout was not
     sampled. `animal`, `freq` and `removed` are optional, and any other column is a covariate.
     """
-    table = read_table(path, optional=_NAMED)
-    if set(table.header) <= {"0", "1", "-1", ""} or len(set(filter(None, table.header))) < sum(
-        map(bool, table.header)
-    ):
-        raise InputError(
-            f"{path}: the first row must give each column a name of its own, such as o1, o2, o3."
-        )
+    table = _table(path)
     rows = [row for row in table.rows if row.text("animal") != _EFFORT_ROW]
     if not rows:
         raise InputError(f"{path}: there are no capture histories below the header.")
@@ -95,18 +87,32 @@ def read_wide(path: Path) -> Histories:
     return repeated(path, Histories(abs(values) > 0, effort, removed, covariates, names), frequencies)
 
 
+def _table(path: Path) -> Table:
+    """The file's table. A bare matrix of 0 and 1 is given a header."""
+    bare = split_fields(path)
+    width = max(len(row.cells) for row in bare)
+    if {cell for row in bare if len(row.cells) == width for cell in row.cells} <= {"0", "1", "-1"}:
+        rows = by_position(bare, [f"o{k + 1}" for k in range(width)], 0)
+        return Table(path, list(rows[0].positions), rows[0].positions, rows)
+    table = read_table(path, optional=_NAMED)
+    names = list(filter(None, table.header))
+    if len(set(names)) < len(names) or {"0", "1"} & set(names) and "2" not in names:
+        raise InputError(
+            f"{path}: the first row must give each column a name of its own, such as o1, o2, o3."
+        )
+    return table
+
+
 def _occasion_columns(path: Path, rows: Sequence[Row], names: Sequence[str]) -> list[str]:
     numbered = numbered_columns(names)
     binary = [name for name in names if all(row.text(name) in ("0", "1", "-1", "") for row in rows)]
     binary = [name for name in binary if column_key(name) not in _ALWAYS_FACTORS]
-    # Dates such as 30-Jun and 1-Jul are one family too.
-    dated = [name for name in binary if re.search(r"\d", name)]
-    found = max(numbered, dated, key=len) or binary
+    found = numbered or binary
     if not found:
         raise InputError(
             f"{path}: no capture histories found among the columns {', '.join(names)[:200]}. "
-            "Give a column of "
-            "0 and 1 for each occasion, a column `ch`, or the columns `animal` and `occasion`."
+            "Give a column of 0 and 1 for each occasion, a column `ch`, "
+            "or the columns `animal` and `occasion`."
         )
     return found
 

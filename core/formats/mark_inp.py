@@ -10,11 +10,11 @@ import numpy as np
 from fieldstation.core.captures import Histories
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
-from fieldstation.core.formats.table import Row, read_text
+from fieldstation.core.formats.table import Row, has_decimal_commas, read_text
 
 MAX_HISTORY_CELLS = 100_000_000
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_STATED_GROUPS = re.compile(r"\bgroups\s*=\s*(\d+)|\b(\d+) groups?\b", re.IGNORECASE)
+_STATED_GROUPS = re.compile(r"\bgroups\s*=\s*(\d+)|\b(\d+) groups?\b(?!\s*\d*\s*=)", re.IGNORECASE)
 _GROUP_NAME = re.compile(r"\bgroup\s*(\d+)\s*=\s*([^\s,;*]+)", re.IGNORECASE)
 _INTERVALS = re.compile(r"time intervals\s*=((?:[ \t]+\d+(?:\.\d+)?)+)", re.IGNORECASE)
 _STATED_LIST = r"\b{}\s*=[ \t]*([^\n*]*)"
@@ -73,17 +73,15 @@ def _records(path: Path, text: str) -> list[Row]:
     for line, content in enumerate(text.splitlines(), 1):
         if "/*" in content or "*/" in content:
             raise InputError(f"{path}, line {line}: a comment is not enclosed in /* and */.")
-        for record in content.replace('"', " ").split(";"):
-            # Commas separate values only in a file that a spreadsheet saved as CSV.
-            cells = (
-                record.replace(",", " ").split()
-                if re.match(r"[\s,]*([01.]+\s*,|$)", record)
-                else record.split()
-            )
-            is_title = not rows and cells and not re.match(r"[\d.]{2}", cells[0])
-            if cells and not is_title:
+        content = content.replace('"', " ")
+        # A spreadsheet that saves CSV puts its separator straight after the history.
+        if found := re.match(r"\s*[01.]*\s*([,;])", content):
+            content = content.replace(found[1], " ")
+        for cells in filter(None, map(str.split, content.split(";"))):
+            # Above the first record, anything with a word in it is a title.
+            if rows or not any(re.search(r"[^\W\d_]{2}", cell) for cell in cells):
                 positions = {f"column {k + 1}": k for k in range(len(cells))}
-                rows.append(Row(path, line, cells, positions, decimal_comma=False))
+                rows.append(Row(path, line, cells, positions, has_decimal_commas(None, cells)))
     if not rows:
         raise InputError(f"{path}: there are no capture histories in it.")
     return rows

@@ -13,15 +13,9 @@ import numpy as np
 from fieldstation.core.captures import Covariates, Mask, Session, Traps
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
-from fieldstation.core.formats.capture_csv import ANIMAL, covariate_columns, numbered_columns, unclaimed
-from fieldstation.core.formats.table import (
-    HEADER_SEARCH_ROWS,
-    Columns,
-    Row,
-    column_key,
-    read_table,
-    read_text,
-)
+from fieldstation.core.formats.capture_csv import ANIMAL, covariate_columns, numbered_columns
+from fieldstation.core.formats.fields import by_name, by_position, find_header, split_fields
+from fieldstation.core.formats.table import Columns, Row, column_key
 from fieldstation.core.times import parse_times
 
 MAX_OCCASIONS = 20_000
@@ -45,86 +39,12 @@ _CAPTURE: Columns = {
 _NO_ANIMAL = "NONE"
 
 
-def _lines(path: Path) -> list[Row]:
-    """The rows of a file without a header: comments dropped, fields split at whatever separates them."""
-    lines = [line.partition("#")[0].replace('"', "") for line in read_text(path).splitlines()]
-    filled = [line for line in lines if line.strip()]
-    marks = [mark for mark in ";|," if 2 * sum(mark in line for line in filled) > len(filled)]
-    if marks == [","] and all(len(line.split()) > 1 and ", " not in line for line in filled):
-        marks = []  # those are decimal commas
-    separator = marks[0] if marks else None
-    rows = []
-    for number, line in enumerate(lines, 1):
-        cells = [cell.strip() for cell in line.rstrip(f" \t{separator or ''}").split(separator)]
-        if any(cells):
-            rows.append(Row(path, number, cells, {}, decimal_comma=separator == ";"))
-    if not rows:
-        raise InputError(f"{path}: the file is empty.")
-    return rows
-
-
-def _header(rows: Sequence[Row], *families: Sequence[str]) -> Row | None:
-    """The row that holds a name from each family."""
-    keys = [set(map(column_key, family)) for family in families]
-    top = rows[:HEADER_SEARCH_ROWS]
-    return next(
-        (row for row in top if all(family & set(map(column_key, row.cells)) for family in keys)), None
-    )
-
-
-def _by_position(rows: Sequence[Row], names: Sequence[str], numeric: int) -> list[Row]:
-    """Name the first columns, and the rest V1, V2... Title rows, which lack the number at `numeric`, go."""
-    is_data = [len(row.cells) > numeric and bool(re.match(r"[-+]?\.?\d", row.cells[numeric])) for row in rows]
-    if not any(is_data):
-        raise InputError(f"{rows[0].path}: expected the columns {', '.join(names)}.")
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    first = next(
-        k for k, row in enumerate(rows) if is_data[k] or (len(row.cells) == width and _has_digits(row))
-    )
-    columns = [*names, *(f"V{k + 1}" for k in range(max(len(row.cells) for row in rows) - len(names)))]
-    positions = {name: position for position, name in enumerate(columns)}
-    return [Row(row.path, row.line, row.cells, positions, row.decimal_comma) for row in rows[first:]]
-
-
-def _has_digits(row: Row) -> bool:
-    return sum(cell.lstrip("-")[:1].isdigit() for cell in row.cells) > 1
-
-
-def _by_name(header: Row, rows: Sequence[Row], columns: Columns) -> tuple[list[Row], list[str]]:
-    """The rows below a header, and the names of the columns that are not among `columns`."""
-    keys = list(map(column_key, header.cells))
-    present = {
-        name: aliases for name, aliases in columns.items() if {*map(column_key, (name, *aliases))} & {*keys}
-    }
-    if re.search(r"[,;\t|]", read_text(header.path).splitlines()[header.line - 1]):
-        table = read_table(header.path, present)
-        body, others = (
-            [row for row in table.rows if not row.cells[0].startswith("#")],
-            unclaimed(table, present),
-        )
-    else:  # separated by spaces, as R's write.table leaves it, perhaps with row names that have no heading
-        body = [row for row in rows if row.line > header.line]
-        shift = int(bool(body) and len(body[0].cells) == len(keys) + 1)
-        ours = {
-            name: next(keys.index(key) for key in map(column_key, (name, *aliases)) if key in keys)
-            for name, aliases in present.items()
-        }
-        named = {
-            name: position for position, name in enumerate(header.cells) if position not in ours.values()
-        }
-        positions = {name: position + shift for name, position in (named | ours).items()}
-        body, others = [Row(r.path, r.line, r.cells, positions, r.decimal_comma) for r in body], list(named)
-    if not body:
-        raise InputError(f"{header.path}: there are no rows below the header.")
-    return body, others
-
-
 def _place_header(rows: Sequence[Row]) -> Row | None:
     across, up = (
         ["x", "longitude", *_PLACE["x"], *_PLACE["longitude"]],
         ["y", "latitude", *_PLACE["y"], "lat"],
     )
-    return _header(rows, across, up)
+    return find_header(rows, across, up)
 
 
 def _coordinates(rows: Sequence[Row]) -> tuple[np.ndarray, bool]:
@@ -151,19 +71,19 @@ def _coordinates(rows: Sequence[Row]) -> tuple[np.ndarray, bool]:
 
 def read_traps(path: Path) -> Traps:
     """Read detector, x, y (or longitude, latitude), then optional usage by occasion, and covariates."""
-    lines = _lines(path)
+    lines = split_fields(path)
     if header := _place_header(lines):
-        rows, others = _by_name(header, lines, {"detector": (*_DETECTOR, "id", "name"), **_PLACE})
+        rows, others = by_name(header, lines, {"detector": (*_DETECTOR, "id", "name"), "usage": (), **_PLACE})
         used = [
             name for name in numbered_columns(others) if not re.fullmatch(r"(cov|v)\d+", column_key(name))
         ]
         used = used if len(used) > 1 or "1" in used else []
-        usage = [[row.number(name) for name in used] for row in rows]
+        usage = [[row.number(name) for name in used] or _usage(row, row.text("usage")) for row in rows]
         covariates = covariate_columns(rows, [name for name in others if name not in used])
         named = "detector" in rows[0].positions
         names = [row.text("detector") if named else str(k + 1) for k, row in enumerate(rows)]
     else:
-        rows = _by_position(lines, ["detector", "x", "y"], 1)
+        rows = by_position(lines, ["detector", "x", "y"], 1)
         usage, covariates = _usage_and_covariates(rows)
         names = [row.text("detector") for row in rows]
     repeats = Counter(names)
@@ -176,29 +96,33 @@ def read_traps(path: Path) -> Traps:
     return Traps(tuple(names), xy, np.array(usage) if usage[0] else None, covariates, degrees)
 
 
+def _part(row: Row, cells: list[str], prefix: str) -> Row:
+    """Some of a row's cells, numbered from 1."""
+    return Row(
+        row.path, row.line, cells, {f"{prefix}{k + 1}": k for k in range(len(cells))}, row.decimal_comma
+    )
+
+
+def _usage(row: Row, text: str) -> list[float]:
+    """Effort by occasion: numbers apart, or a run such as 1101."""
+    effort = _part(row, list(text) if re.fullmatch(r"[01]+", text) else text.split(), "usage ")
+    return [effort.number(name) for name in effort.positions]
+
+
 def _usage_and_covariates(rows: Sequence[Row]) -> tuple[list[list[float]], Covariates]:
-    usage, extras = [], []
-    for row in rows:
-        before, _, after = " ".join(row.cells[3:]).partition("/")
-        fields = list(before.strip()) if re.fullmatch(r"[01]+", before.strip()) else before.split()
-        effort = Row(
-            row.path, row.line, fields, {f"usage {k + 1}": k for k in range(len(fields))}, row.decimal_comma
-        )
-        usage.append([effort.number(name) for name in effort.positions])
-        cells = after.split()
-        extras.append(
-            Row(row.path, row.line, cells, {f"V{k + 1}": k for k in range(len(cells))}, row.decimal_comma)
-        )
+    halves = [" ".join(row.cells[3:]).partition("/") for row in rows]
+    usage = [_usage(row, before.strip()) for row, (before, _, _) in zip(rows, halves, strict=True)]
+    extras = [_part(row, after.split(), "V") for row, (_, _, after) in zip(rows, halves, strict=True)]
     return usage, covariate_columns(extras, extras[0].positions)
 
 
 def read_mask(path: Path) -> Mask:
     """Read x, y (or longitude, latitude) and covariates. Rows whose 0-or-1 `habitat` is 0 are left out."""
-    lines = _lines(path)
+    lines = split_fields(path)
     if header := _place_header(lines):
-        rows, others = _by_name(header, lines, _PLACE)
+        rows, others = by_name(header, lines, _PLACE)
     else:
-        rows = _by_position(lines, ["x", "y"], 1)
+        rows = by_position(lines, ["x", "y"], 1)
         others = list(rows[0].positions)[2:]
     xy, degrees = _coordinates(rows)
     mask = Mask(xy, None, covariate_columns(rows, others), degrees)
@@ -210,15 +134,19 @@ def read_mask(path: Path) -> Mask:
     return mask
 
 
-def lists_captures(path: Path) -> bool:
+def lists_captures(path: Path, with_traps: bool = False) -> bool:
     """Whether the file has a row for each capture, and not one for each animal."""
-    lines = _lines(path)
-    if _header(lines, ["animal", *ANIMAL], ["occasion", *_OCCASION]):
+    lines = split_fields(path)
+    if find_header(lines, ["animal", *ANIMAL], ["occasion", *_OCCASION]):
         return True
-    top = lines[:HEADER_SEARCH_ROWS]
-    headed = any(len(row.cells) >= len(top[-1].cells) and not _has_digits(row) for row in top[:-1])
-    counted = [cell for row in top[-3:] for cell in row.cells[2:4]]
-    return not headed and len(top[-1].cells) >= 4 and not set(counted) <= {"0", "1"}
+    # In secr's own layout the third field is an occasion, which is never 0.
+    fields = [row.cells[2:4] for row in lines if len(row.cells) == len(lines[-1].cells) >= 4]
+    occasions = all(re.fullmatch(r"-?[1-9]\d*", occasion) for occasion, _ in fields)
+    return (
+        bool(fields)
+        and (with_traps or occasions)
+        and not {*np.ravel(fields[1:] or fields)} <= {"0", "1", "-1"}
+    )
 
 
 def read_captures(path: Path, traps: Sequence[Traps] = (), occasions: int | None = None) -> list[Session]:
@@ -227,13 +155,13 @@ def read_captures(path: Path, traps: Sequence[Traps] = (), occasions: int | None
     `traps` holds one layout for all sessions, or one for each. Without any, places are ignored. The number of
     occasions is that of the usage, else `occasions`, else the last with a capture.
     """
-    lines = _lines(path)
-    if header := _header(lines, ["animal", *ANIMAL], ["occasion", *_OCCASION]):
-        rows, others = _by_name(header, lines, _CAPTURE)
+    lines = split_fields(path)
+    if header := find_header(lines, ["animal", *ANIMAL], ["occasion", *_OCCASION]):
+        rows, others = by_name(header, lines, _CAPTURE)
     else:
-        rows = _by_position(lines, ["session", "animal", "occasion", "detector"], 2)
+        rows = by_position(lines, ["session", "animal", "occasion", "detector"], 2)
         if traps and _by_coordinates(rows, traps):
-            rows = _by_position(lines, ["session", "animal", "occasion", "x", "y"], 2)
+            rows = by_position(lines, ["session", "animal", "occasion", "x", "y"], 2)
         others = [name for name in rows[0].positions if name.startswith("V")]
     sessions = defaultdict(list)
     for row in rows:

@@ -30,9 +30,11 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB.")
-        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
+    # Any UTF-8 is also valid Windows-1252, which can score better on a short file.
+    text = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
     if text is None:
         raise InputError(f"{path}: not a text file. Save it as CSV (UTF-8).")
     return str(text)
@@ -114,11 +116,7 @@ def read_table(path: Path, required: Columns | None = None, optional: Columns | 
             if [column_key(cell) for cell in header].count(column_key(header[position])) > 1:
                 raise InputError(f"{path}: two columns are named '{header[position]}'.")
             positions[name] = position
-    decimal_comma = separator == ";" or any(
-        "," in cell and _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
-        for _, cells in body
-        for cell in cells
-    )
+    decimal_comma = has_decimal_commas(separator, (cell for _, cells in body for cell in cells))
     rows = [Row(path, line, cells, positions, decimal_comma) for line, cells in body]
     for row in rows:
         if any(row.cells[len(header) :]):
@@ -126,6 +124,13 @@ def read_table(path: Path, required: Columns | None = None, optional: Columns | 
                 f"more cells than the header has. Put quotes round a value that holds '{separator}'."
             )
     return Table(path, header, positions, rows)
+
+
+def has_decimal_commas(separator: str | None, cells: Iterable[str]) -> bool:
+    return separator == ";" or any(
+        "," in cell and _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
+        for cell in cells
+    )
 
 
 def _split(text: str, separator: str) -> Iterable[tuple[int, list[str]]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, softmax, xlogy
+from scipy.special import gammaln, ndtr, softmax, xlogy
 
 from fieldstation.core.captures import Histories
 from fieldstation.server.population.closed import (
@@ -32,40 +32,42 @@ LEAST_RECAPTURES = 5
 TAKEOVER_MARGIN = 10.0
 # Squared coefficients of variation. Above 1, most animals would be all but uncatchable, and any N would fit.
 _SPREADS = np.linspace(0, 1, 21)
+_CANDIDATE_OF_PART = np.repeat(np.arange(len(CANDIDATES)), [1, len(_SPREADS), 1] * 2)
 _LOG_RATES = np.linspace(-9, 9, 361)
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Each candidate's fit to each of several catalogues; arrays are (catalogues, candidates)."""
+    """Each candidate's fit to each of several catalogues.
+
+    `log_missed` and `aicc` are (catalogues, candidates). The doubt in `log_missed` is a mixture of normal
+    curves, whose `means`, `variances` and `shares` are (catalogues, parts): one part for each gamma spread,
+    and one for each other model.
+    """
 
     seen: np.ndarray
     log_missed: np.ndarray
-    variance: np.ndarray
     aicc: np.ndarray
-
-    def intervals(self) -> np.ndarray:
-        """Estimate, low and high of N (3, catalogues, candidates)."""
-        return _totals(self.seen[:, None], self.log_missed, self.variance)
+    means: np.ndarray
+    variances: np.ndarray
+    shares: np.ndarray
 
     @property
     def weights(self) -> np.ndarray:
         return softmax(-self.aicc / 2, axis=1)
 
-    def average(self) -> np.ndarray:
-        """Estimate, low and high of N (3, catalogues). Disagreement among models widens the interval."""
-        mean = (self.weights * self.log_missed).sum(axis=1)
-        variance = (self.weights * (self.variance + (self.log_missed - mean[:, None]) ** 2)).sum(axis=1)
-        return _totals(self.seen, mean, variance)
-
-
-def _totals(seen: np.ndarray, log_missed: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """The unseen animals are a Poisson count around an uncertain mean; that may well be none at all."""
-    missed = np.exp(log_missed)
-    below, beyond = (missed * np.expm1(side * Z95 * np.sqrt(variance)) for side in (-1, 1))
-    chance = Z95**2 * missed
-    low = np.maximum(missed - np.sqrt(below**2 + chance), 0)
-    return seen + np.array([missed, low, missed + np.sqrt(beyond**2 + chance) + 0.5])
+    def average(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Estimate, low and high of N (3, catalogues). Each limit leaves a weighted tail area of 2.5%."""
+        weights = self.weights if weights is None else weights
+        missed = np.exp((weights * self.log_missed).sum(axis=1))
+        shares, errors = self.shares * weights[:, _CANDIDATE_OF_PART], np.sqrt(self.variances)
+        limits, tails = np.zeros((2, len(self.seen), 1)), np.array([0.025, 0.975])[:, None, None]
+        for halving in range(24):
+            area = (shares * ndtr((limits - self.means) / errors)).sum(axis=2, keepdims=True)
+            limits += np.where(area < tails, 16, -16) / 2**halving
+        # The unseen animals are a Poisson count about that uncertain mean, and may well be none at all.
+        below, beyond = np.sqrt((np.exp(limits[..., 0]) - missed) ** 2 + Z95**2 * missed)
+        return self.seen + np.array([missed, np.maximum(missed - below, 0), missed + beyond + 0.5])
 
 
 def fit_candidates(frequencies: np.ndarray, catches: np.ndarray, effort: np.ndarray) -> Candidates:
@@ -74,39 +76,33 @@ def fit_candidates(frequencies: np.ndarray, catches: np.ndarray, effort: np.ndar
     The free odds of occasions are those of Mt, from the mean catches; they are not refitted for each model.
     """
     seen, usual = frequencies.sum(axis=1), catches.mean(axis=0)
-    by_effort = _heterogeneity_fits(frequencies, catches, np.log(effort / effort.sum()))
+    by_effort = _parts(frequencies, catches, np.log(effort / effort.sum()))
     odds = np.maximum(usual, 1e-6) / (seen.mean() + np.exp(by_effort[0, :, 0]).mean() + 1e-3 - usual)
-    by_time = _heterogeneity_fits(frequencies, catches, np.log(odds / odds.sum()))
-    by_time[3] += len(effort) - 1
-    log_missed, variance, loglik, free = np.concatenate([by_effort, by_time], axis=2)
-    sample = seen[:, None] * len(effort)
-    aicc = -2 * loglik + 2 * free * sample / np.maximum(sample - free - 1, 1e-9)
+    means, variances, loglik = np.dstack([by_effort, _parts(frequencies, catches, np.log(odds / odds.sum()))])
+    own = np.where(np.arange(len(CANDIDATES))[:, None] == _CANDIDATE_OF_PART, loglik[:, None], -np.inf)
+    most = frequencies.shape[1] - (frequencies[:, ::-1] > 0).argmax(axis=1)
+    free = np.column_stack(np.broadcast_arrays(1, 2, np.maximum(most - 1, 3)))
+    free, sample = np.hstack([free, free + len(effort) - 1]), seen[:, None] * len(effort)
+    aicc = -2 * own.max(axis=2) + 2 * free * sample / np.maximum(sample - free - 1, 1e-9)
     if len(effort) < 3:  # two occasions cannot show that animals differ
         aicc[:, [1, 2, 4, 5]] = np.inf
-    return Candidates(seen, log_missed, variance, aicc)
+    best = np.take_along_axis(means, own.argmax(axis=2), axis=1)
+    return Candidates(seen, best, aicc, means, variances, softmax(own, axis=2).sum(axis=1))
 
 
-def _heterogeneity_fits(frequencies: np.ndarray, catches: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
-    """Log unseen, its variance, log-likelihood and parameter count (4, catalogues, 3 models)."""
+def _parts(frequencies: np.ndarray, catches: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """Log unseen, its variance and log-likelihood (3, catalogues, parts): alike, each spread, then Chao."""
     ways = log_ways(log_odds)[-1, 1:]
-    seen = frequencies.sum(axis=1)
-    which_occasions = catches @ log_odds - frequencies @ ways
-    log_missed, variance, loglik = np.stack([_gamma(frequencies, ways, s) for s in _SPREADS], axis=2)
-    alike = log_missed[:, 0], variance[:, 0], loglik[:, 0], np.ones(len(seen))
-    # The gamma model's uncertainty includes that of its spread, read off the profile likelihood.
-    best = np.take_along_axis(log_missed, loglik.argmax(axis=1)[:, None], axis=1)
-    spread = (softmax(loglik, axis=1) * (variance + (log_missed - best) ** 2)).sum(axis=1)
-    gamma = best[:, 0], spread, loglik.max(axis=1), np.full(len(seen), 2)
+    gammas = [_gamma(frequencies, ways, spread) for spread in _SPREADS]
     once, twice = np.maximum(frequencies[:, 0], 1.5), frequencies[:, 1] + 1
-    most = frequencies.shape[1] - (frequencies[:, ::-1] > 0).argmax(axis=1)
     chao = (
         np.log(once * (once - 1) / twice) + ways[1] - 2 * ways[0],
         4 / (once + 2) + 1 / twice,
-        xlogy(frequencies, frequencies / seen[:, None]).sum(axis=1),
-        np.maximum(most - 1, 3),
+        xlogy(frequencies, frequencies / frequencies.sum(axis=1, keepdims=True)).sum(axis=1),
     )
-    fits = np.stack([alike, gamma, chao], axis=2)
-    fits[2] += which_occasions[:, None]
+    fits = np.stack([gammas[0], *gammas, np.array(chao)], axis=2)
+    # So far that is the chance of how often each animal was caught; this is of when.
+    fits[2] += (catches @ log_odds - frequencies @ ways)[:, None]
     return fits
 
 
@@ -119,17 +115,11 @@ def _gamma(frequencies: np.ndarray, ways: np.ndarray, spread: float) -> np.ndarr
     # The likelihood peaks where the expected captures of a seen animal equal those observed.
     expected = softmax(base + _LOG_RATES[:, None] * times, axis=1) @ times
     terms = base + np.interp(observed, expected, _LOG_RATES)[:, None] * times
-    total = logsumexp(terms, axis=1)
+    total = np.logaddexp.reduce(terms, axis=1)
     shares = np.exp(terms - total[:, None])
     scatter = np.maximum(shares @ times**2 - (shares @ times) ** 2, 1 / seen)
     loglik = (frequencies * terms).sum(axis=1) - seen * total
     return np.array([np.log(seen) - total, np.minimum((1 + observed**2 / scatter) / seen, 4), loglik])
-
-
-def candidates_of(histories: Histories) -> Candidates:
-    return fit_candidates(
-        histories.frequencies[None, 1:], histories.caught.sum(axis=0)[None], relative_effort(histories)
-    )
 
 
 def fit_default(histories: Histories) -> Fit:
@@ -141,10 +131,10 @@ def fit_default(histories: Histories) -> Fit:
             f"There are only {facts['recaptures']} recaptures of {histories.animals} animals; "
             f"an estimate needs at least {LEAST_RECAPTURES}."
         )
-    candidates = candidates_of(histories)
-    columns = zip(
-        CANDIDATES, candidates.intervals()[:, 0].T, candidates.aicc[0], candidates.weights[0], strict=True
-    )
+    catches = histories.caught.sum(axis=0)
+    candidates = fit_candidates(histories.frequencies[None, 1:], catches[None], relative_effort(histories))
+    alone = [candidates.average(only[None])[:, 0] for only in np.eye(len(CANDIDATES))]
+    columns = zip(CANDIDATES, alone, candidates.aicc[0], candidates.weights[0], strict=True)
     rows = sorted(
         (
             ModelRow(name, *ends.tolist(), float(aicc), float(w))

@@ -101,9 +101,7 @@ def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: in
     rising = gammaln(np.arange(2 * len(links.node) + 1) + _SHAPES[:, None]) - gammaln(_SHAPES[:, None])
     # The last option is always NEW.
     targets = np.tile(np.pad(links.targets, ((0, 0), (0, _OTHERS + 1)), constant_values=NEW), (count, 1, 1))
-    stated = np.c_[
-        links.chances, np.repeat(links.other[:, None] / _OTHERS, _OTHERS, axis=1), links.new + _TINY
-    ]
+    stated = np.c_[links.chances, np.repeat(links.other[:, None] / _OTHERS, _OTHERS, axis=1), links.new]
     rescaled = np.isfinite(links.prior_odds_new)
     unlisted = np.zeros((count, len(doubtful)), bool)
     state = _state(rng, links, np.tile(links.parent, (count, 1)), rising, started=False)
@@ -118,6 +116,7 @@ def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: in
         joined, fit = _fit(links, state, known, rising)
         fit *= near[place[doubtful, None], place[known]] * links.prior_odds_new[:, None]
         weights = stated * np.where(rescaled[:, None], np.dstack([fit, _room(links, state)]), 1)
+        weights[..., -1] += _TINY  # a sighting that fits nothing is of a new animal
         choice = _pick(rng, weights)
         wanted = np.take_along_axis(targets, choice[..., None], axis=2)[..., 0]
         allowed = _unopposed(rng, links, state, wanted) | ~rescaled

@@ -84,7 +84,6 @@ def allow_for_wrong_matches(sampling: Sampling, fit: Callable[[Session], Fit]) -
 
     The log-likelihood, tests and model table are those of the catalogue as it is.
     """
-    check_identities(sampling)
     naive = fit(as_session(sampling))
     facts = {**naive.facts, "naive": dict(naive.parameters)}
     if (doubt := plausible(sampling, _REFITS)) is None:

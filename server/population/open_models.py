@@ -103,8 +103,8 @@ def _after_release(tallies: _Tallies, log_phi: np.ndarray, missed: np.ndarray) -
 
 def _prepared(model: str, histories: Histories, formulas: formula.Formulas, *names: str) -> list[str]:
     """Check the data and the formulas, and return the variables that they use."""
-    with_recaptures(histories, 3)
     intervals_of(histories)
+    with_recaptures(histories, 3)
     formula.check_formulas(model, formulas, dict.fromkeys(names, ["time", "trend", *histories.covariates]))
     return [name for text in formulas.values() for name in formula.variables(text)]
 

@@ -37,8 +37,8 @@ def fit_robust(
     moves = {"none": [], "random": ["leave"], "markov": ["leave", "stay"]}[emigration]
     allowed = dict.fromkeys(["phi", *moves], ["period", "trend"]) | {"p": ["period", "time", "behaviour"]}
     formula.check_formulas("The robust design", formulas, allowed)
-    with_recaptures(histories)
     intervals = intervals_of(histories)
+    with_recaptures(histories)
     period, gaps = np.r_[0, np.cumsum(intervals > 0)], intervals[intervals > 0]
     periods, effort = len(gaps) + 1, relative_effort(histories)
     if periods < 2 or len(gaps) == len(intervals):

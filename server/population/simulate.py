@@ -8,12 +8,40 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from fieldstation.core.captures import Detector, Session, Traps
+from fieldstation.core.captures import Detector, Histories, Session, Traps
 from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 # The simulated matcher's guess at the chance that a sighting shows a new animal.
 _PRIOR_NEW = 0.3
+
+
+def simulate_closed(
+    rng: np.random.Generator, animals: int, chances: np.ndarray, again: float = 1
+) -> Histories:
+    """`chances` are by occasion, or by animal and occasion. A first capture scales them by `again`."""
+    caught = np.zeros((animals, chances.shape[-1]), bool)
+    for occasion in range(caught.shape[1]):
+        caught[:, occasion] = rng.random(animals) < chances[..., occasion] * np.where(
+            caught.any(axis=1), again, 1
+        )
+    return Histories(caught[caught.any(axis=1)])
+
+
+def simulate_open(
+    rng: np.random.Generator, animals: int, intervals: np.ndarray, phi: float, p: float, away: float = 0
+) -> tuple[Histories, np.ndarray]:
+    """Histories, and the animals present on each occasion. Half are there at first; the rest enter steadily.
+
+    After each interval that is not 0, an animal is out of reach with chance `away`.
+    """
+    times = np.r_[0, np.cumsum(intervals)]
+    entry = rng.choice(len(times), animals, p=np.r_[1, intervals / intervals.sum()] / 2)
+    death = times[entry] + rng.exponential(-1 / np.log(phi), animals)
+    here = (rng.random((animals, len(times))) >= away)[:, np.r_[0, np.cumsum(intervals > 0)]]
+    here &= (entry[:, None] <= np.arange(len(times))) & (times < death[:, None])
+    caught = here & (rng.random(here.shape) < p)
+    return Histories(caught[caught.any(axis=1)], intervals=intervals), here.sum(axis=0)
 
 
 def camera_grid(cameras: int, spacing_m: float) -> Traps:

@@ -32,23 +32,26 @@ class DetectionFunction:
             return squared_m / -2
         return -np.sqrt(squared_m) if self.shape == "exponential" else np.log(squared_m + 1e-12) / 2
 
-    def hazard(self, basis: np.ndarray, linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def hazard(
+        self, basis: np.ndarray, linear: np.ndarray, out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The hazard (rows, cells) for parameters on their link scale (parameters, rows).
 
-        Also its slope by the log of the curve, which `slopes` needs.
+        Also its slope by the log of the curve, which `slopes` needs. Both are written into `out`, if given.
         """
+        hazard, curve = np.empty((2, *basis.shape)) if out is None else out
         level = (linear[0] if self.of_hazard else log_expit(linear[0]))[:, None]
         if self.shape == "hazard-rate":
-            curve = np.log(-np.expm1(-self._steepness(basis, linear)))
+            np.log(-np.expm1(-self._steepness(basis, linear)), out=curve)
         else:
-            curve = basis * np.exp(-self._power * linear[1])[:, None]
+            np.multiply(basis, np.exp(-self._power * linear[1])[:, None], out=curve)
         curve += level
         np.exp(np.maximum(curve, _LEAST_LOG, out=curve), out=curve)
         if self.of_hazard:
             return curve, curve
-        hazard = np.negative(curve)
-        np.divide(curve, hazard + 1, out=curve)
-        return np.negative(np.log1p(hazard, out=hazard), out=hazard), curve
+        # The slope is the odds g / (1 - g), and the hazard -log(1 - g) is the log of one more than that.
+        np.divide(curve, np.subtract(1, curve, out=hazard), out=curve)
+        return np.log1p(curve, out=hazard), curve
 
     def slopes(self, basis: np.ndarray, linear: np.ndarray, by_curve: np.ndarray) -> np.ndarray:
         """From the likelihood's slope by the log of the curve to its slope by each row's parameters."""

@@ -19,12 +19,16 @@ _NEGLIGIBLE = 1e-15
 
 @dataclass(frozen=True)
 class _Block:
-    """Some animals, with only the channels, pressures and cells that matter to them."""
+    """Some animals, with only the channels, pressures and cells that matter to them.
+
+    `hit` says which of those channels are the columns of `hits`.
+    """
 
     animals: np.ndarray
     channels: np.ndarray
+    hit: np.ndarray
     hits: sparse.csr_array
-    pressures: sparse.csr_array
+    pressures: sparse.csr_array | np.ndarray
     pressed: sparse.csr_array
     cells: np.ndarray | None = None
 
@@ -38,6 +42,8 @@ class Integral:
     function: DetectionFunction
     basis: np.ndarray
     blocks: tuple[_Block, ...]
+    # Two arrays like `basis` to work in: fresh memory for each evaluation costs more than the arithmetic.
+    scratch: np.ndarray
 
     def evaluate(
         self, linear: np.ndarray, log_animals: np.ndarray, conditional: bool
@@ -47,7 +53,7 @@ class Integral:
         The number of animals caught is Poisson, unless the likelihood is `conditional` on it.
         """
         data = self.encounters
-        hazard, by_curve = self.function.hazard(self.basis, linear)
+        hazard, by_curve = self.function.hazard(self.basis, linear, self.scratch)
         exposure = data.exposures @ hazard
         caught, expected = len(data.lived), np.exp(log_animals)
         found = -np.expm1(-exposure) @ expected
@@ -70,7 +76,7 @@ class Integral:
             by_exposure[:, cells] -= by_life
             by_animals[cells] += by_life.sum(axis=0)
             by_hazards.append(by_hazard)
-        slope = data.exposures.T @ by_exposure
+        slope = np.dot(data.exposures.T, by_exposure, out=self.scratch[0])
         for block, by_hazard in zip(self.blocks, by_hazards, strict=True):
             slope[self._window(block)] += by_hazard
         slope *= by_curve
@@ -88,8 +94,8 @@ class Integral:
         cells = slice(None) if block.cells is None else block.cells
         hazard = hazard[self._window(block)]
         weight = (log_animals[cells] - exposure[:, cells])[self.encounters.lived[block.animals]]
-        if block.hits.nnz:
-            weight += block.hits @ np.log(hazard)
+        hit = hazard[block.hit]
+        weight += block.hits @ np.log(hit)
         # Exposure counted every occasion as a miss; a capture turns exp(-H) into 1 - exp(-H).
         pressure = block.pressures @ hazard
         chance = -np.expm1(-pressure)
@@ -102,17 +108,15 @@ class Integral:
         total = weight.sum(axis=1, keepdims=True)
         weight /= total
         by_pressure = 1 / chance - 1 / pressure if self.encounters.competing else 1 / chance
-        slope = block.pressures.T @ (block.pressed.T @ weight * by_pressure)
-        if block.hits.nnz:
-            by_log = block.hits.T @ weight
-            slope += np.divide(by_log, hazard, out=by_log)
+        slope = block.pressures.T.dot(block.pressed.T @ weight * by_pressure)
+        slope[block.hit] += block.hits.T @ weight / hit
         return float((peak + np.log(total)).sum()), weight, slope
 
     def posteriors(
         self, linear: np.ndarray, log_animals: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Animals, cells, and the chance that each of those animals lives in each of those cells."""
-        hazard = self.function.hazard(self.basis, linear)[0]
+        hazard = self.function.hazard(self.basis, linear, self.scratch)[0]
         exposure = self.encounters.exposures @ hazard
         for block in self.blocks:
             cells = np.arange(len(log_animals)) if block.cells is None else block.cells
@@ -121,7 +125,9 @@ class Integral:
     def detectable(self, linear: np.ndarray) -> np.ndarray:
         """The chance of ever being caught (animals, cells); one row if all animals are alike."""
         rows, row = np.unique(self.encounters.unseen, return_inverse=True)
-        return -np.expm1(-self.encounters.exposures[rows] @ self.function.hazard(self.basis, linear)[0])[row]
+        return -np.expm1(
+            -self.encounters.exposures[rows] @ self.function.hazard(self.basis, linear, self.scratch)[0]
+        )[row]
 
     def narrowed(self, linear: np.ndarray, log_animals: np.ndarray) -> "Integral":
         """The same integral for parameters near these, without the cells where an animal cannot live."""
@@ -144,7 +150,8 @@ def integral(
     homes = (touched @ traps_xy[encounters.detector]) / touched.sum(axis=1)[:, None]
     rows = np.diff(encounters.pressed.indptr) * (not encounters.competing) + 1
     groups = _neighbourhoods(np.arange(len(homes)), homes, rows * len(cells_xy))
-    return Integral(encounters, function, basis, tuple(_block(encounters, g) for g in groups if len(g)))
+    blocks = tuple(_block(encounters, group) for group in groups if len(group))
+    return Integral(encounters, function, basis, blocks, np.empty((2, *basis.shape)))
 
 
 def _neighbourhoods(animals: np.ndarray, homes: np.ndarray, pairs: np.ndarray) -> list[np.ndarray]:
@@ -157,7 +164,11 @@ def _neighbourhoods(animals: np.ndarray, homes: np.ndarray, pairs: np.ndarray) -
 
 def _block(encounters: Encounters, animals: np.ndarray) -> _Block:
     hits, pressed = encounters.hits[animals], encounters.pressed[animals]
-    used = np.unique(pressed.indices)
+    used, hit = np.unique(pressed.indices), np.unique(hits.indices)
     pressures = encounters.pressures[used]
     channels = np.union1d(hits.indices, pressures.indices)
-    return _Block(animals, channels, hits[:, channels], pressures[:, channels], pressed[:, used])
+    # Every open trap presses on a multi-catch capture, so those rows are dense.
+    pressures = pressures[:, channels].toarray() if encounters.competing else pressures[:, channels]
+    return _Block(
+        animals, channels, np.searchsorted(channels, hit), hits[:, hit], pressures, pressed[:, used]
+    )

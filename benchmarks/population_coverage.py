@@ -1,0 +1,155 @@
+"""How often each model's 95% interval holds the truth, in surveys simulated under its assumptions."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+from fieldstation.core.captures import Detector, Histories
+from fieldstation.server.analysis.occupancy import fit_occupancy
+from fieldstation.server.population.choice import Variant, fit_histories
+from fieldstation.server.population.resight import fit_bowden
+from fieldstation.server.population.results import Fit, NotEstimable
+from fieldstation.server.population.simulate import (
+    camera_grid,
+    simulate_closed,
+    simulate_open,
+    simulate_session,
+)
+from fieldstation.server.population.spatial.fit import SpatialOptions, fit_spatial
+
+Rng = np.random.Generator
+Trial = Callable[[Rng], tuple[Fit, dict[str, float]]]
+ANIMALS = 200
+TIMES = np.array([0.1, 0.3, 0.15, 0.25, 0.2, 0.1, 0.3, 0.2])
+INTERVALS = np.array([1, 1, 2, 0.5, 1, 1.5, 1])
+
+
+def closed(
+    model: str, chances: Callable[[Rng], np.ndarray], again: float = 1, animals: int = ANIMALS
+) -> Trial:
+    def trial(rng: Rng) -> tuple[Fit, dict[str, float]]:
+        return fit_histories(simulate_closed(rng, animals, chances(rng), again), Variant(model)), {
+            "N": animals
+        }
+
+    return trial
+
+
+def huggins(rng: Rng) -> tuple[Fit, dict[str, float]]:
+    weight = rng.normal(size=ANIMALS)
+    caught = rng.random((ANIMALS, 8)) < expit(-1.2 + 0.6 * weight)[:, None]
+    histories = Histories(caught, covariates={"weight": weight}).of_animals(caught.any(axis=1))
+    return fit_histories(histories, Variant("huggins", {"p": "weight"})), {"N": ANIMALS}
+
+
+def open_population(model: str) -> Trial:
+    def trial(rng: Rng) -> tuple[Fit, dict[str, float]]:
+        histories, present = simulate_open(rng, 600, INTERVALS, 0.8, 0.4)
+        truths = {
+            "cjs": {"phi": 0.8, "p": 0.4},
+            "popan": {"N": 600, "phi": 0.8},
+            "jolly-seber": {"N[4]": present[3], "phi[3]": 0.8**2},
+        }
+        return fit_histories(histories, Variant(model)), truths[model]
+
+    return trial
+
+
+def robust(rng: Rng) -> tuple[Fit, dict[str, float]]:
+    histories, present = simulate_open(rng, 400, np.tile([0, 0, 0, 1.0], 5)[:-1], 0.8, 0.35, away=0.25)
+    return fit_histories(histories, Variant("robust")), {"N[3]": present[8], "phi": 0.8, "leave": 0.25}
+
+
+def spatial(detector: Detector) -> Trial:
+    def trial(rng: Rng) -> tuple[Fit, dict[str, float]]:
+        traps = replace(camera_grid(36, 150), usage=rng.choice([0, 0.5, 1], (36, 10), p=[0.1, 0.1, 0.8]))
+        session = simulate_session(rng, traps, 10, 0.6, 0.15, 100, detector)
+        return fit_spatial([session], SpatialOptions(detector)).fit, {"D": 0.6, "g0": 0.15, "sigma": 100}
+
+    return trial
+
+
+def occupancy(rng: Rng) -> tuple[Fit, dict[str, float]]:
+    usage = rng.choice([0, 0.5, 1], (80, 20), p=[0.2, 0.1, 0.7])
+    seen = (rng.random((80, 1)) < 0.5) & (rng.random(usage.shape) < 1 - 0.88**usage)
+    return fit_occupancy(seen, usage), {"psi": 0.5, "p": 0.12}
+
+
+def resight(rng: Rng) -> tuple[Fit, dict[str, float]]:
+    seen = rng.poisson(rng.gamma(3, 1, ANIMALS))
+    return fit_bowden(seen[:40][seen[:40] > 0], 40, int(seen[40:].sum())), {"N": ANIMALS}
+
+
+def alike(_: Rng) -> np.ndarray:
+    return np.full(8, 0.2)
+
+
+def unequal(rng: Rng) -> np.ndarray:
+    return -np.expm1(-rng.gamma(4, 1 / 4, (ANIMALS, 1)) * np.full(12, 0.2))
+
+
+def two_classes(rng: Rng) -> np.ndarray:
+    return np.where(rng.random((400, 1)) < 0.6, 0.12, 0.5) * np.ones(12)
+
+
+TRIALS: dict[str, Trial] = {
+    "chapman": closed("chapman", lambda _: np.array([0.35, 0.4])),
+    "m0": closed("m0", alike),
+    "mt": closed("mt", lambda _: TIMES),
+    "mb": closed("mb", lambda _: np.full(8, 0.25), again=1.6),
+    "mh2": closed("mh2", two_classes, animals=400),
+    "loglinear-mt": closed("loglinear-mt", lambda _: TIMES),
+    "huggins": huggins,
+    "chao, alike": closed("chao", lambda _: np.full(30, 0.05)),
+    "chao, unequal": closed("chao", unequal),
+    "jackknife, unequal": closed("jackknife", unequal),
+    "auto, alike": closed("auto", alike),
+    "auto, by time": closed("auto", lambda _: TIMES),
+    "auto, unequal": closed("auto", unequal),
+    "auto, two classes": closed("auto", two_classes, animals=400),
+    **{model: open_population(model) for model in ("cjs", "popan", "jolly-seber")},
+    "robust": robust,
+    **{f"secr, {detector}": spatial(detector) for detector in ("proximity", "count", "multi")},
+    "occupancy": occupancy,
+    "resight": resight,
+}
+
+
+def measure(name: str, runs: int) -> None:
+    """A survey that gives no interval is counted apart, and not in the coverage."""
+    results: dict[str, list[tuple[float, bool]]] = {}
+    for seed in range(runs):
+        try:
+            fit, truths = TRIALS[name](np.random.default_rng(seed))
+        except NotEstimable:
+            continue
+        for key, truth in truths.items():
+            if (found := fit.parameters.get(key)) and found.low is not None and found.high is not None:
+                results.setdefault(key, []).append(
+                    (found.estimate / truth - 1, found.low <= truth <= found.high)
+                )
+    for key, pairs in results.items():
+        bias, coverage = np.mean(pairs, axis=0)
+        print(
+            f"{name:20} {key:7} coverage {coverage:.1%}  bias {bias:+.1%}  no interval {runs - len(pairs)}",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="run only the trials whose names begin so")
+    parser.add_argument("--runs", type=int, default=500)
+    args = parser.parse_args()
+    threadpool_limits(1)
+    for name in TRIALS:
+        if name.startswith(tuple(args.only) or ""):
+            measure(name, args.runs)
+
+
+if __name__ == "__main__":
+    main()
