@@ -102,15 +102,22 @@ def read_session(store: Path, session: str | None = None) -> tuple[str, Results]
             f"{store}: no rig session {session}. It holds: {', '.join(sorted(sessions)[-10:]) or 'none'}."
         )
     about = sessions[session]
-    names, tracks, live = _trajectories(records, session)
+    setups = {body["setup"]: body["names"] for _, body in records.bodies(journal.NAMES, session)}
+    names, tracks, live = _trajectories(records, session, setups)
     return session, Results(
         names,
         tracks,
-        [Event(**body) for _, body in records.bodies(journal.EVENT, session)],
+        [_event(body, setups) for _, body in records.bodies(journal.EVENT, session)],
         [Zone(**zone) for zone in about["zones"]],
         Calibration(**about["calibration"]),
         live,
     )
+
+
+def _event(body: dict[str, Any], setups: dict[int, list[str]]) -> Event:
+    if who := body.pop("identity", None):
+        body["animal"] = setups[who[0]][who[1]]
+    return Event(**body)
 
 
 class _Records:
@@ -152,9 +159,10 @@ class _Records:
         return b"".join(parts) if parts and all(parts) else None
 
 
-def _trajectories(records: _Records, session: str) -> tuple[list[str], Trajectories, Any]:
+def _trajectories(
+    records: _Records, session: str, setups: dict[int, list[str]]
+) -> tuple[list[str], Trajectories, Any]:
     """A chunk that was never revised, as after a power cut, keeps its live answer."""
-    setups = {body["setup"]: body["names"] for _, body in records.bodies(journal.NAMES, session)}
     names = sorted(
         {name for each in setups.values() for name in each},
         key=lambda name: (len(name) * name.isdigit(), name),

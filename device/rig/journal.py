@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fieldstation.core.video import Frame
 from fieldstation.device.rig.events import Event, verdict
+from fieldstation.device.rig.settings import UNSURE
 from fieldstation.device.rig.watch import Watch
 from fieldstation.device.store import DeviceStore
 from fieldstation.models.track.lineup import Timeline
@@ -103,9 +104,10 @@ class Journal:
             self._write(REVISION, key, body)
         for each in self._unrevised:
             if each.event.time_s <= before_s:
-                self._write(
-                    EVENT, each.key, asdict(revised(each.event, each.shares, timeline, watch.labels, least))
-                )
+                event = revised(each.event, each.shares, timeline, watch.labels, least)
+                # A tag may yet rename the animal, so its number is kept too.
+                who = None if event.animal == UNSURE else (self._setups, watch.labels.index(event.animal))
+                self._write(EVENT, each.key, asdict(event) | {"identity": who})
         self._unrevised = [each for each in self._unrevised if each.event.time_s > before_s]
         watch.identity.lineups.forget(before_s - 2 * CHUNK_S)
 

@@ -10,7 +10,6 @@ from fieldstation.core.video import Frame
 from fieldstation.device.rig.events import label
 from fieldstation.device.rig.settings import RigSettings, Zone
 from fieldstation.device.rig.zones import actor_shares, inside
-from fieldstation.models.track.appearance import Appearance
 from fieldstation.models.track.arena import BOX, ArenaTracker
 from fieldstation.models.track.drawing import Label, annotated
 from fieldstation.models.track.enrolled import Enrolled
@@ -81,6 +80,13 @@ class Watch:
         slot = int(shares.argmax())
         if shares[slot] < _SURE:
             return
+        believed = int(self.beliefs[slot].argmax())
+        if self.names[believed] != name and self.identity.looks_like(slot, believed):
+            # Motion and looks agree on which animal this is, so it is the name that was wrong.
+            if name in self.names:
+                self.names[self.names.index(name)] = self.names[believed]
+            self.names[believed] = name
+            self._name_the_last()
         wanted = name if name in self.names else None
         self.identity.anchor(time_s, slot, np.array([each == wanted for each in self.names]))
         self.beliefs = self.identity.beliefs()
@@ -103,8 +109,7 @@ class Watch:
         rows = [row for row, name in enumerate(self.names) if name and looks.counts[row]]
         if self.settings.anonymous or not rows:
             return None
-        kept = Appearance(looks.counts[rows], looks.means[rows], looks.scatter, looks.spare)
-        return Enrolled([self.labels[row] for row in rows], self.arena.body, kept)
+        return Enrolled([self.labels[row] for row in rows], self.arena.body, looks.select(rows))
 
     def _name_the_last(self) -> None:
         if self.names.count(None) == 1:

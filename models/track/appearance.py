@@ -1,6 +1,6 @@
 """What tells these animals apart, learnt from their own looks by linear discriminant analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,28 @@ FIRST_MISFIT = 4.0  # new looks lie this much further from their animal's mean t
 _SHRINKAGE = 0.1
 _LEAST_LOOKS = 5
 _TAIL = 6.0
+_TRUSTS = np.linspace(0, 1, 11)
+_CONVINCING = 5.0  # log odds over chance
 _POSE_S = 0.1  # looks closer in time than this are one look
 _SHARED_ERROR = 0.15  # the part of a look's variance that no averaging over one fragment removes
 
 
 def effective_looks(duration_s: Floats) -> Floats:
     return 1 / (_SHARED_ERROR + (1 - _SHARED_ERROR) / (1 + duration_s / _POSE_S))
+
+
+def fit_trust(evidence: Floats, identities: NDArray[np.intp], earlier: float | None = None) -> float:
+    """How much of the evidence to believe, from 0 to 1, by how well it foretold fragments it had not met.
+
+    Any two sets of looks differ by chance, so identical animals would otherwise be told apart with confidence.
+    `earlier` is what another day found.
+    """
+    scaled = _TRUSTS[:, None, None] * (evidence - evidence.max(axis=1, keepdims=True))
+    right = np.exp(scaled[:, np.arange(len(identities)), identities]) / np.exp(scaled).sum(axis=2)
+    scores = np.log(right + 0.002).sum(axis=1)
+    if earlier is not None:
+        scores -= 10 * (_TRUSTS - earlier) ** 2
+    return float(_TRUSTS[scores.argmax()]) if scores.max() - scores[0] > _CONVINCING else 0.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,7 @@ class Appearance:
     means: Floats  # (identities, features)
     scatter: Floats  # (features, features), about each animal's own mean
     spare: float  # degrees of freedom in `scatter`
+    trust: float | None = None  # see `fit_trust`; None until it has been measured
 
     @classmethod
     def blank(cls, animals: int, features: int) -> "Appearance":
@@ -55,7 +72,7 @@ class Appearance:
 
     def with_scatter(self, scatter: Floats | float, spare: float) -> "Appearance":
         """Add variation within fragments, which needs no identities."""
-        return Appearance(self.counts, self.means, self.scatter + scatter, self.spare + spare)
+        return replace(self, scatter=self.scatter + scatter, spare=self.spare + spare)
 
     def with_fragments(
         self, identities: NDArray[np.intp], means: NDArray[np.floating], counts: Floats
@@ -65,13 +82,24 @@ class Appearance:
         centres = (self.means * self.counts[:, None] + members @ means) / np.maximum(totals, 1e-9)[:, None]
         offsets = np.vstack([means - centres[identities], self.means - centres])
         weighted = offsets * np.sqrt(np.append(counts, self.counts))[:, None]
-        return Appearance(totals, centres, self.scatter + weighted.T @ weighted, self.spare + len(counts))
+        return Appearance(
+            totals, centres, self.scatter + weighted.T @ weighted, self.spare + len(counts), self.trust
+        )
+
+    def select(self, rows: list[int]) -> "Appearance":
+        """These identities only; -1 gives a blank one."""
+        counts, means = np.append(self.counts, 0), np.pad(self.means, ((0, 1), (0, 0)))
+        return replace(self, counts=counts[rows], means=means[rows])
 
     def faded(self, most_looks: float) -> "Appearance":
         """With no animal counting for more than `most_looks`, so that new looks still have a say."""
         share = min(1.0, most_looks * len(self.counts) / max(self.spare, 1))
         return Appearance(
-            np.minimum(self.counts, most_looks), self.means, self.scatter * share, self.spare * share
+            np.minimum(self.counts, most_looks),
+            self.means,
+            self.scatter * share,
+            self.spare * share,
+            self.trust,
         )
 
     def judge(self) -> Judge | None:

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +22,16 @@ class Enrolled:
 
     def of(self, names: Sequence[str]) -> Appearance:
         """The looks of these animals, in this order; blank for one that is not enrolled."""
-        rows = [self.names.index(name) if name in self.names else -1 for name in names]
-        looks = self.appearance
-        counts, means = np.append(looks.counts, 0), np.pad(looks.means, ((0, 1), (0, 0)))
-        return Appearance(counts[rows], means[rows], looks.scatter, looks.spare)
+        return self.appearance.select(
+            [self.names.index(name) if name in self.names else -1 for name in names]
+        )
 
     def merged(self, newer: "Enrolled") -> "Enrolled":
         names = list(dict.fromkeys(self.names + newer.names))
         added = newer.appearance
         both = self.of(names).with_scatter(added.scatter, added.spare)
+        measured = [trust for trust in (both.trust, added.trust) if trust is not None]
+        both = replace(both, trust=min(measured, default=None))
         rows = np.array([names.index(name) for name in newer.names])
         return Enrolled(names, self.body, both.with_fragments(rows, added.means, added.counts))
 
@@ -42,7 +43,7 @@ class Enrolled:
         if judge.known.all() and (seen.counts > 0).all():
             means = means - means.mean(axis=0) + self.of(names).means.mean(axis=0)  # what the day did to all
         evidence = judge.evidence(judge.distances(means, np.full(len(means), np.inf)), FIRST_MISFIT)
-        evidence *= (seen.counts > 0)[:, None]
+        evidence *= (seen.counts > 0)[:, None] * (1 if seen.trust is None else seen.trust)
         rows, columns = linear_sum_assignment(evidence, maximize=True)
         found: list[tuple[str, float] | None] = []
         for row, column in zip(rows, columns, strict=True):
@@ -63,13 +64,20 @@ class Enrolled:
                 means=looks.means,
                 scatter=looks.scatter,
                 spare=looks.spare,
+                trust=[] if looks.trust is None else [looks.trust],
             )
 
 
 def read_enrolled(path: Path) -> Enrolled:
     try:
         with np.load(path) as saved:
-            looks = Appearance(saved["counts"], saved["means"], saved["scatter"], float(saved["spare"]))
+            looks = Appearance(
+                saved["counts"],
+                saved["means"],
+                saved["scatter"],
+                float(saved["spare"]),
+                *saved["trust"].tolist(),
+            )
             enrolled = Enrolled(saved["names"].tolist(), tuple(saved["body"].tolist()), looks)
         if looks.means.shape != (len(enrolled.names), FEATURES):
             raise ValueError

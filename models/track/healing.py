@@ -1,13 +1,14 @@
 """Identity in a finished recording: learn the animals where motion is sure, then assign all afresh."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance
+from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance, fit_trust
 from fieldstation.models.track.fragments import Fragment
 from fieldstation.models.track.lineup import Lineups, Timeline
 
@@ -50,12 +51,14 @@ def heal(
         timeline, identities, weights = study.assign(first, end, evidence)
     pinned = study.pinned(anchors, identities)
     for _ in range(4):
-        evidence = study.held_out_evidence(identities, weights) + pinned
+        evidence = study.held_out_evidence(identities, weights)
+        judged = (weights > 0) & evidence.any(axis=1)
+        trust = fit_trust(evidence[judged], identities[judged])
         before = identities
-        timeline, identities, weights = study.assign(first, end, evidence)
+        timeline, identities, weights = study.assign(first, end, trust * evidence + pinned)
         if (identities == before).all():
             break
-    return timeline, study.learn(identities, weights)
+    return timeline, replace(study.learn(identities, weights), trust=trust if judged.any() else None)
 
 
 class _Study:

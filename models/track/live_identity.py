@@ -1,11 +1,13 @@
 """Identity as it happens: an answer in every frame, a better one later, and learning all the while."""
 
 import math
+from collections import deque
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance
+from fieldstation.models.track.appearance import FIRST_MISFIT, Appearance, Judge, fit_trust
 from fieldstation.models.track.arena import Seen
 from fieldstation.models.track.fragments import UNPROVOKED_COST, Fragment, Fragmenter
 from fieldstation.models.track.lineup import Lineups
@@ -18,6 +20,7 @@ _SURE = 0.9
 _ENROLLED_LOOKS, _REMEMBERED_LOOKS = 300, 5000
 _ANCHOR = 60.0  # log odds of an RFID read: more than appearance can ever hold against it
 _ANCHORED_WEIGHT = 5.0
+_UNTESTED_TRUST = 0.8
 
 
 class LiveIdentity:
@@ -30,6 +33,11 @@ class LiveIdentity:
         self._fragmenter = fragmenter
         self._judge = self.appearance.judge()
         self._misfit = FIRST_MISFIT
+        self._enrolled_trust = self.appearance.trust
+        if enrolled and enrolled.trust is None:  # enrolled one by one, so never compared
+            self._enrolled_trust = _UNTESTED_TRUST
+        self._trust = self._enrolled_trust or 0.0
+        self._foretold: deque[tuple[Floats, int]] = deque(maxlen=200)
         self._met = np.full(animals, self._judge is not None)
         self._sums = np.zeros((animals, FEATURES))
         self._given = np.zeros((animals, animals))  # the evidence of each open fragment so far
@@ -52,7 +60,7 @@ class LiveIdentity:
         if self._judge:
             counts, starts_s = np.array([(len(each.looks), each.start_s) for each in fragments]).T
             distances = self._judge.distances(self._sums[slots] / counts[:, None], seen.time_s - starts_s)
-            evidence = self._judge.evidence(distances, self._misfit)
+            evidence = self._trust * self._judge.evidence(distances, self._misfit)
             self.lineups.weigh(slots, evidence - self._given[slots])
             self._given[slots] = evidence
 
@@ -68,6 +76,12 @@ class LiveIdentity:
             self.lineups.branch(time_s, slot, np.full(count, UNPROVOKED_COST), np.full(count, time_s))
         self.lineups.weigh(np.array([slot]), _ANCHOR * identities[None])
         self._anchors.append((time_s, slot))
+
+    def looks_like(self, slot: int, identity: int) -> bool:
+        """Whether the slot's present fragment, by its looks alone, is clearly this identity."""
+        evidence = self._given[slot]
+        lead = evidence[identity] - np.delete(evidence, identity).max(initial=-np.inf)
+        return self._fragmenter.open[slot] is not None and bool(lead > 3)
 
     def learn(self, time_s: float) -> None:
         """Takes a few milliseconds every other second, so call it after the frame's urgent work."""
@@ -91,9 +105,8 @@ class LiveIdentity:
         known = self._judge.known[identities] if self._judge else np.zeros(len(slots), bool)
         sure = timeline.probabilities[rows, slots] > _SURE
         if self._judge:
-            own = self._judge.distances(means, ends_s - starts_s)[np.arange(len(slots)), identities]
-            for distance in own[sure & known]:  # a running 65th percentile
-                self._misfit = max(self._misfit * (1.065 if distance > self._misfit else 0.965), 1.0)
+            tested = sure & known
+            self._test(self._judge, means[tested], (ends_s - starts_s)[tested], identities[tested])
         for time_s, slot in self._anchors:
             read = (slots == slot) & (starts_s <= time_s) & (time_s <= ends_s)
             counts[read] = [_ANCHORED_WEIGHT * fragments[row].count for row in np.flatnonzero(read)]
@@ -103,3 +116,14 @@ class LiveIdentity:
             _REMEMBERED_LOOKS
         )
         self._judge = self.appearance.judge()
+
+    def _test(self, judge: Judge, means: Floats, durations_s: Floats, identities: NDArray[np.intp]) -> None:
+        """Mark the judge on fragments before it learns them."""
+        distances = judge.distances(means, durations_s)
+        self._foretold.extend(zip(judge.evidence(distances, self._misfit), identities, strict=True))
+        for distance in distances[np.arange(len(means)), identities]:  # a running 65th percentile
+            self._misfit = max(self._misfit * (1.065 if distance > self._misfit else 0.965), 1.0)
+        if self._foretold:
+            evidence, labels = map(np.array, zip(*self._foretold, strict=True))
+            self._trust = fit_trust(evidence, labels, self._enrolled_trust)
+            self.appearance = replace(self.appearance, trust=self._trust)

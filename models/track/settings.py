@@ -12,11 +12,11 @@ class TrackerSettings(Settings):
     """From this score a box gets an id at once. Weaker ones continue a track, or start one by persisting."""
     max_gap_s: float = Field(1.0, gt=0)
     """How long a track waits unseen (at least two frames). Longer bridges more, but may link two animals."""
-    agility: float = Field(3.0, gt=0)
+    agility: float = Field(1.5, gt=0)
     """First guess of how sharply animals change speed, in body sizes² / s³. It is then learnt."""
     reach: float = Field(4.0, gt=0)
     """Log odds in favour of continuing a track rather than starting one. More joins longer jumps."""
-    overlap_weight: float = Field(3.0, ge=0)
+    overlap_weight: float = Field(1.5, ge=0)
     """Log odds added for a complete overlap between the predicted and the detected box."""
     appearance_weight: float = Field(15.0, ge=0)
     """Log odds for each unit of cosine similarity above `appearance_neutral`."""

@@ -16,7 +16,7 @@ __all__ = ["Tracker", "TrackerSettings"]
 Floats = NDArray[np.float64]
 Positions = NDArray[np.intp]
 
-_TAIL = 4.0  # degrees of freedom of the Student's t on position: animals dart
+_TAIL = 3.0  # degrees of freedom of the Student's t on position: animals dart
 _SIZE_WEIGHT = 4.0
 _WEAK_EVIDENCE = 0.3  # so four weak detections in a row confirm a track
 _FULL_EVIDENCE = 7.0

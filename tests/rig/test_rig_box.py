@@ -99,6 +99,7 @@ def test_a_tag_overrules_a_wrong_gallery(first_day, tmp_path):
     day = Day(tmp_path, simulate(drawn_animals(3), 70, FPS, seed=2), mislabelled, tags_until_s=50)
     assert all(said in (name, "unsure") for said, name in day.answers("live_animal"))
     assert all(said == name for said, name in day.answers("live_animal")[-5:])
+    assert day.placed_rightly() > 0.97
 
 
 def test_identical_animals_are_unsure_after_a_camera_gap_and_get_nothing(tmp_path):
@@ -149,8 +150,8 @@ def test_a_recorded_video_is_aligned_with_a_log_and_named_from_a_gallery(tmp_pat
         tmp_path / "enrol.mp4", (each.frame.pixels for each in simulate(drawn_animals(3), 15, FPS, 3)), FPS
     )
     cli("rig", "enrol", tmp_path / "enrol.mp4", "--names", *NAMES, "--gallery", tmp_path / "rats.npz")
-    moments = list(simulate(drawn_animals(3), 100, FPS, seed=4))
-    flashes_s = np.cumsum(np.random.default_rng(0).uniform(1, 6, 26)).round(1)
+    moments = list(simulate(drawn_animals(3), 40, FPS, seed=4))
+    flashes_s = np.cumsum(np.random.default_rng(0).uniform(1, 4, 14)).round(1)
     for moment in moments:
         moment.frame.pixels[:12, :12] = 255 * np.any(np.abs(moment.frame.time_s - flashes_s - 0.1) < 0.15)
     write_video(tmp_path / "day.mp4", (moment.frame.pixels for moment in moments), FPS)
@@ -182,8 +183,7 @@ def test_a_recorded_video_is_aligned_with_a_log_and_named_from_a_gallery(tmp_pat
         said = [row["animal"].lstrip("'") for row in csv.DictReader(file)]
     assert said == [name for *_, name in presses]
     assert read_header(tmp_path / "out" / "annotated.mp4").frames == len(moments)
-    by_visits = cli(*words, "--out", tmp_path / "out")
-    assert by_visits["clocks"][0]["offset_s"] == pytest.approx(-321, abs=0.5)
+    assert "log.tsv: No one offset" in cli(*words, "--out", tmp_path / "out", refused=True)
 
 
 def test_two_animals_equally_near_share_an_event_and_none_near_leaves_it_unknown():

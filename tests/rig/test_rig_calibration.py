@@ -69,3 +69,10 @@ def test_an_alignment_that_is_not_sure_is_refused():
     occupied = (random.random(300) < 0.3).repeat(20)[:, None]
     with pytest.raises(InputError, match="No one offset"):
         fit_visits([random.uniform(0, 600, 80)], np.arange(6000) / 10, occupied)
+
+
+def test_visits_to_two_zones_give_the_offset():
+    random, times_s = np.random.default_rng(0), np.arange(6000) / 10
+    occupied = (random.random((300, 2)) < 0.25).repeat(20, axis=0)
+    events_s = [random.choice(times_s[present], 40) + 77 for present in occupied.T]
+    assert fit_visits(events_s, times_s, occupied).offset_s == pytest.approx(-77, abs=0.15)

@@ -66,12 +66,14 @@ def test_a_pycontrol_file_cut_short_keeps_its_events(read):
 
 
 def test_fed3_dates_are_month_first_as_its_header_says(read):
-    text = "MM:DD:YYYY hh:mm:ss;Event;Left_Poke_Count;Right_Poke_Count\n1/2/2024 23:59:59;Poke;1;0\n1/3/2024 0:00:01;Poke;1;1\n"
+    text = "MM:DD:YYYY hh:mm:ss;Event;Left_Poke_Count;Right_Poke_Count\n"
+    text += "1/2/2024 23:59:59;Poke;1;0\n1/3/2024 0:00:01;Poke;1;1\n"
     assert read(text) == [(0, "Left"), (2, "Right")]
 
 
 def test_an_rfid_table(read):
-    text = "Cage 4\nDate;Time;Reader;Transponder\n2024-05-01;10:00:02.5;gate;AB12\n2024-05-01;10:00:00;nest;CD34\n"
+    text = "Cage 4\nDate;Time;Reader;Transponder\n"
+    text += "2024-05-01;10:00:02.5;gate;AB12\n2024-05-01;10:00:00;nest;CD34\n"
     assert read(text) == [(0, "nest"), (2.5, "gate")]
 
 
