@@ -1,4 +1,4 @@
-"""A station's own certificate authority, which vouches for its broker and nothing else; and the web app's key."""
+"""A station's own certificate authority, which vouches only for its broker; and the web app's key."""
 
 import ipaddress
 from collections.abc import Sequence

@@ -1,7 +1,8 @@
 """A trap's models. Each loads when there is first something for it to look at."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -26,6 +27,11 @@ class TrapModels:
         self.settings_hash = short_hash(
             float(settings.encounter_gap_s), self._classifier_bundle and self._classifier_bundle.hash
         )
+
+    def load(self) -> None:
+        """Both at once, for an earlier first result."""
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(partial(getattr, self), ("scanner", "describer")))
 
     @cached_property
     def scanner(self) -> Scanner:

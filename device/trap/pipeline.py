@@ -96,6 +96,7 @@ class TrapPipeline:
         encounters = list(encounters_of(filter(self._is_new, shots), self.settings.encounter_gap_s))
         if not encounters:
             return
+        self.models.load()
         for encounter, looks in progress(self.models.scanner.scan(encounters), "Encounters", len(encounters)):
             self._record(encounter, looks, beat)
             yield len(encounter)
