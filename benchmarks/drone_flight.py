@@ -197,7 +197,8 @@ def herds(args):
         )
         count = frame.index + 1
         print(
-            f"{video.name}: {count / seconds:.0f} fps, {len(set(rows[:, 1]))} tracks, {len(rows) / count:.1f} in view"
+            f"{video.name}: {count / seconds:.0f} fps, {len(set(rows[:, 1]))} tracks, "
+            f"{len(rows) / count:.1f} in view"
         )
 
 

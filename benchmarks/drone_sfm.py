@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
-from harness import arguments, side_by_side
+from harness import arguments
 
 from fieldstation.calibration.aerial import Lens
 from fieldstation.core.flight import Fix
@@ -51,23 +51,25 @@ def defaults(photos):
         )
 
 
+def timed(job, *arguments):
+    """What the job returns, its seconds, and its CPU seconds."""
+    started, cpu_s = time.perf_counter(), time.process_time()
+    return job(*arguments), time.perf_counter() - started, time.process_time() - cpu_s
+
+
+def from_photos(photos, gcp):
+    return ours(
+        list(photo_views(find_media(photos), photos, None)[0].values()), gcp and read_control_points(gcp)
+    )
+
+
 def speed(args):
     for name in args.sets:
         photos, gcp = (part and args.data / part for part in SETS[name])
-        registered = {}
-
-        def run_ours(photos=photos, gcp=gcp, registered=registered):
-            views = list(photo_views(find_media(photos), photos, None)[0].values())
-            registered["ours"] = ours(views, gcp and read_control_points(gcp))
-
-        def run_defaults(photos=photos, registered=registered):
-            registered["defaults"] = defaults(photos)
-
-        times = side_by_side({"ours": run_ours, "defaults": run_defaults}, rounds=1)
-        print(
-            f"{name}: ours {times['ours']:.1f} s, pycolmap's defaults {times['defaults']:.1f} s, "
-            f"{times['defaults'] / times['ours']:.1f}x; registered {registered}"
-        )
+        we, they = timed(from_photos, photos, gcp), timed(defaults, photos)
+        for label, (registered, seconds, cpu_s) in (("ours", we), ("pycolmap's defaults", they)):
+            print(f"{name}, {label}: {registered} registered in {seconds:.1f} s ({cpu_s:.1f} CPU s)")
+        print(f"  {they[1] / we[1]:.1f}x as fast ({they[2] / we[2]:.1f}x by CPU time)", flush=True)
 
 
 def accuracy(args):
@@ -89,7 +91,7 @@ def growth(args):
     """A rendered survey from 20 m, whose strips get longer and more."""
     site = rendered_flight.real_site(args.data)
     rendered_flight.FLYING_M, herd = 20.0, rendered_flight.Herd(1, 400, 0)
-    for strips, length in ((3, 8), (6, 16), (10, 24)):
+    for strips, length in ((4, 5), (6, 10), (10, 20)):
 
         def path(index, strips=strips, length=length):
             strip, along = divmod(round(index), length)
@@ -105,15 +107,11 @@ def growth(args):
                 (file := Path(folder, f"{index}.jpg")).write_bytes(encode_jpeg(picture))
                 fix = Fix(index, *drone.telemetry(index)[:3], gimbal_pitch_deg=-90)
                 views.append(View(file.name, file, "", Lens.nominal(640, 480, 24), "", True, fix))
-            started = time.perf_counter()
-            registered = ours(views)
-        seconds, peak_mb = (
-            time.perf_counter() - started,
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        )
+            registered, seconds, cpu_s = timed(ours, views)
         print(
-            f"{registered} of {len(views)}: {seconds:.1f} s, {seconds / len(views):.2f} s each, "
-            f"peak {peak_mb:.0f} MB"
+            f"{registered} of {len(views)}: {seconds:.1f} s, {cpu_s / len(views):.2f} CPU s each, "
+            f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
+            flush=True,
         )
 
 

@@ -20,6 +20,8 @@ from fieldstation.models.identify.describe import CROP_SIDE
 _ANCHOR_QUALITY = 88
 _LEAST_DETECTIONS = 3  # a track with fewer needs higher scores
 _MOST_BESIDE = 60
+# An animal smaller than this could never be recaptured, so as a capture it would inflate every estimate.
+_RECOGNISABLE_PX = 96
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class FlightReport:
             views=[view],
             label=self._flight.classes[animal.class_index],
             species=species,
+            partial=max(animal.crop.shape[:2]) < _RECOGNISABLE_PX,
             beside=[f"{self._key}/{other}" for other in others[:_MOST_BESIDE]],
             after_s=round(animal.crop_s, 2),
             latitude=placing.latitude if placing else None,

@@ -211,7 +211,8 @@ def _resumed(tracks: list[Track], members: list[int]) -> list[Link]:
         track = tracks[one]
         gaps_s = starts_s - track.times_s[-1]
         sigmas_m = np.sqrt(_LEAST_SIGMA_M**2 + 2 * track.own_error_m**2 + (_WANDER_M_S * gaps_s) ** 2)
-        sigmas_m = np.hypot(sigmas_m, 0.3 * track.error_m)
+        # The map's own error is the same at both ends of a short gap.
+        sigmas_m = np.hypot(sigmas_m, 0.3 * track.error_m * np.minimum(gaps_s / 10, 1))
         reach_m = 6 * sigmas_m + 6 * abs(track.velocity(True)) + 3
         for which in np.flatnonzero(
             (gaps_s > 0) & (gaps_s <= 30) & (abs(firsts - track.places[-1]) < reach_m)

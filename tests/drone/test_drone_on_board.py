@@ -94,6 +94,7 @@ def test_a_rock_is_withdrawn_and_each_animal_is_one_sighting(flown):
     assert sorted(flown[3].labels.values(), key=str) == [None, *["animal"] * 12]
     sightings = [record.body for record in flown[2].records("sighting")]
     assert len(sightings) == 12 and all(len(s["beside"]) >= 11 and s["latitude"] < 0 for s in sightings)
+    assert all(s["partial"] for s in sightings)  # too small to be recognised again
 
 
 def test_anchors_are_sharp_spaced_by_movement_and_free_of_people(flown):
