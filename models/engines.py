@@ -35,7 +35,7 @@ def _openvino(graph: Path, threads: int, streams: int, compiled_cache: Path | No
         "NUM_STREAMS": str(streams),
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # or two processes would share the first core
-        "SNIPPETS_MODE": "DISABLE",  # its generated kernels cost start-up time and memory, and gained no speed
+        "SNIPPETS_MODE": "DISABLE",  # its generated kernels cost start-up time and memory, for no speed
     }
     if compiled_cache:
         config["CACHE_DIR"] = str(compiled_cache)
