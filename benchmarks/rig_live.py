@@ -22,8 +22,7 @@ import psutil
 from harness import arguments
 
 from fieldstation.core.video import read_frames, read_header
-from fieldstation.device.rig import protocol
-from fieldstation.device.rig.profile import run_rig
+from fieldstation.device.rig import profile, protocol
 from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.sources import live
 from fieldstation.device.store import DeviceStore
@@ -61,10 +60,9 @@ def session(video, fps, footage_s, every=1):
         ports=[{"device": os.ttyname(near)}],
         rules=[{"zone": "arena", "output": "light"}],
     )
-    started_at, done, memory = [], [], []
+    sources, done, memory = [], [], []
 
     def looped(path, grey):
-        started_at.append(time.monotonic())
         for lap in count():
             for frame in read_frames(path, every_s=(every > 1) * every / header.fps, grey=grey):
                 if lap * clip_s + frame.time_s > footage_s:
@@ -73,17 +71,27 @@ def session(video, fps, footage_s, every=1):
                     frame, index=lap * header.frames + frame.index, time_s=lap * clip_s + frame.time_s
                 )
 
+    def source(*given, **options):
+        sources.append(live.LiveSource(*given, **options))
+        return sources[0]
+
     def heartbeat():
         memory.append(psutil.Process().memory_info().rss / 2**20)
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(live, "read_frames", looped):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(live, "read_frames", looped),
+        mock.patch.object(profile, "LiveSource", source),
+    ):
         note = lambda view: done.append(view.frame.time_s)  # noqa: E731
-        counts = run_rig(
+        counts = profile.run_rig(
             settings, DeviceStore(Path(folder)), threading.Event(), heartbeat, on_view=note, speed=speed
         )
     os.write(near, b"end\n")
     pulses = np.array(arrivals.recv())
-    due = started_at[0] + np.array(done[1:]) / speed  # the frame that sets the camera up sends no command
+    due = (
+        sources[0].started_at + np.array(done[1:]) / speed
+    )  # the frame that sets the camera up sends no command
     delays_ms = 1000 * (pulses[-len(due) :] - due[-len(pulses) :])
     print(
         f"{video.parent.name}, {footage_s / 60:.1f} min of footage offered at {fps} fps: "

@@ -5,6 +5,7 @@ sequence can choose a score threshold: the peers get the best of three on drone-
 its default. Run it with OMP_NUM_THREADS=1.
 """
 
+import sys
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -117,6 +118,7 @@ def compare(data, every, seeds):
             choice = max(grid, key=lambda c: sum(tuning_score(tracker, c, other) for other in others))
             thresholds = THRESHOLDS if name == "drone-cows" and tracker != "ours" else THRESHOLDS[:1]
             threshold = max(thresholds, key=partial(tuning_score, tracker, choice, name))
+            print(f"  {tracker} on {name}: {choice}, threshold {threshold}", file=sys.stderr)
             runs = [tracks(tracker, choice, name, seed, threshold) for seed in range(len(versions))]
             truth = versions[0].truth
             assert abs(hota(truth, runs[0][0]) - reference_hota(truth, runs[0][0])) < 0.01
@@ -128,10 +130,10 @@ def compare(data, every, seeds):
 
 
 def speed(data):
-    print("\nUpdates a second, on each sequence's first 1,000 frames")
+    print("\nUpdates a second, over each whole sequence")
     for name in FPS:
         sequence = load(data, name, 1, 1)[0]
-        inputs = peer_inputs(sequence)[:1000]
+        inputs = peer_inputs(sequence)
 
         def ours(inputs=inputs, fps=sequence.fps):
             tracker = Tracker()
@@ -139,9 +141,9 @@ def speed(data):
                 tracker.update(frame / fps, found.xyxy, found.confidence)
 
         def theirs(peer, inputs=inputs, fps=sequence.fps):
-            list(map(make_peer(peer, fps, PEER_GRID[0], THRESHOLDS[-1]).update, inputs))
+            list(map(make_peer(peer, fps, PEER_GRID[0], THRESHOLDS[0]).update, inputs))
 
-        times = side_by_side({"ours": ours, **{peer: partial(theirs, peer) for peer in PEERS}})
+        times = side_by_side({"ours": ours, **{peer: partial(theirs, peer) for peer in PEERS}}, rounds=2)
         rates = ", ".join(f"{tracker} {len(inputs) / time_s:,.0f}" for tracker, time_s in times.items())
         print(f"{name}: {rates}; ratio {min(times[peer] for peer in PEERS) / times['ours']:.1f}", flush=True)
 

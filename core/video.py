@@ -146,7 +146,8 @@ def _open(path: Path) -> cv2.VideoCapture:
     quieten_decoder()
     # AVI has no time stamps. This flag makes FFmpeg follow the file's index; without it frames are
     # counted as they come, and each one lost to damage moves all later ones earlier.
-    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "fflags;+sortdts")
+    # The second is OpenCV's own default for streams, which setting the variable would lose.
+    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "fflags;+sortdts|rtsp_flags;prefer_tcp")
     # An absolute path cannot be mistaken for a URL.
     capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
     if not capture.isOpened():

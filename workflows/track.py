@@ -174,7 +174,8 @@ def _track_freely(
     animals = settings.animals
     settings = settings.model_copy(update={"animals": None, "appearance_neutral": 0.8})
     tracker, gathered = Tracker(settings), TrackLooks()
-    rows, keys, stamps, before = [], [], [], None
+    rows, keys, stamps = [], [], []
+    before: tuple[NDArray[np.uint8], NDArray[np.floating]] | None = None
     for frame in _frames(video):
         boxes, scores = find(frame)
         looks = colour_looks(frame.pixels, boxes) if animals else None

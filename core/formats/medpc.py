@@ -20,12 +20,12 @@ _SEAL = -987.987  # ends the used part of an array
 
 
 class MedPcLayout(Settings):
-    session: int | None = Field(None, ge=1)  # which, where a file holds several
+    session: int | None = Field(default=None, ge=1)  # which, where a file holds several
     coded: str | None = None  # the array of time.code values
     codes: dict[int, str] = {}  # names for those codes, as three digits
     times: dict[str, str] = {}  # array letter to event name, where an array lists one event's times
     intervals: dict[str, str] = {}  # the same, where it lists the time since that event's last
-    tick_s: float | None = Field(None, gt=0)  # the unit of time in the arrays
+    tick_s: float | None = Field(default=None, gt=0)  # the unit of time in the arrays
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The rig profile: a camera and serial ports joined to the box's logic."""
 
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -9,13 +10,11 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import cv2
-from threadpoolctl import threadpool_limits
-
 from fieldstation.calibration.arena import Calibration, read_calibration
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import short_hash
 from fieldstation.core.progress import notice
+from fieldstation.core.threads import without_thread_pools
 from fieldstation.core.video import Frame
 from fieldstation.device.rig.box import Box
 from fieldstation.device.rig.journal import Journal
@@ -29,6 +28,7 @@ from fieldstation.models.track.enrolled import Enrolled, read_enrolled
 
 GALLERY_FILE = "gallery.npz"
 _POLL_S = 0.002  # the longest that a press waits while no frame comes
+_SWITCH_S = 0.0002
 _CHORES_EVERY_S = 1.0
 _SAVE_EVERY_S = 600.0
 
@@ -60,10 +60,10 @@ def run_rig(
         "settings_hash": short_hash(settings.model_dump_json(exclude={"camera"})),
     }
     with ExitStack() as stack:
-        # Small pictures and matrices lose more to waking a thread pool than they gain from it.
-        stack.enter_context(threadpool_limits(1))
-        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
-        cv2.setNumThreads(1)
+        stack.enter_context(without_thread_pools())
+        # The frame loop gives up the interpreter in every OpenCV call, and could wait 5 ms to get it back.
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_S)
         journal = stack.enter_context(closing(Journal(store, about)))
         session = _Session(settings, source, journal, enrolled, calibration, folder, stack)
         try:

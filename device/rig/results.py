@@ -107,7 +107,7 @@ def _summary(results: Results, places_cm: NDArray[np.float64]) -> list[dict[str,
     for animal, name in enumerate(results.names):
         row: dict[str, object] = {
             "animal": name,
-            "seen_s": round(steps_s @ ~np.isnan(poses[:, animal, 0]), 2),
+            "seen_s": round(float(steps_s @ ~np.isnan(poses[:, animal, 0])), 2),
         }
         for unit, places in (("px", poses[strides, animal, :2]), ("cm", places_cm[strides, animal])):
             lengths = np.linalg.norm(np.diff(places, axis=0), axis=1)[watched]
@@ -115,7 +115,7 @@ def _summary(results: Results, places_cm: NDArray[np.float64]) -> list[dict[str,
                 round(float(np.nansum(lengths)), 1) if np.isfinite(lengths).any() else None
             )
         for zone in results.zones:
-            row[f"in_{zone.name}_s"] = round(steps_s @ inside(zone, poses[:, animal, :2]), 2)
+            row[f"in_{zone.name}_s"] = round(float(steps_s @ inside(zone, poses[:, animal, :2])), 2)
         rows.append(row)
     blank = dict.fromkeys(rows[0]) if rows else {}
     rows += [

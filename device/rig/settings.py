@@ -30,7 +30,7 @@ class Zone(Settings):
 class Port(Settings):
     device: str  # may hold * and ?, to find a port that comes back under another name
     protocol: Literal["board", "text", "rfid"] = "board"
-    baud: int = Field(115200, gt=0)
+    baud: int = Field(default=115200, gt=0)
     antenna: str = "rfid"  # the name of an RFID reader's events
 
 
@@ -39,12 +39,12 @@ class Rule(Settings):
 
     input: str | None = None
     zone: str | None = None
-    animals: list[str] | None = Field(None, min_length=1)  # None: anyone
+    animals: list[str] | None = Field(default=None, min_length=1)  # None: anyone
     output: str = Field(pattern=f"^{NAME_PATTERN}$")
-    pulse_ms: int = Field(100, ge=1, le=MAX_PULSE_MS)
-    min_probability: float = Field(0.95, gt=0.5, le=1)
-    every: int = Field(1, ge=1)  # a fixed ratio, counted for each animal
-    pause_s: float = Field(0, ge=0)  # after a pulse, before this rule can give the next
+    pulse_ms: int = Field(default=100, ge=1, le=MAX_PULSE_MS)
+    min_probability: float = Field(default=0.95, gt=0.5, le=1)
+    every: int = Field(default=1, ge=1)  # a fixed ratio, counted for each animal
+    pause_s: float = Field(default=0, ge=0)  # after a pulse, before this rule can give the next
 
     @model_validator(mode="after")
     def _one_trigger(self) -> Self:
@@ -57,16 +57,16 @@ class Rule(Settings):
 
 class RigSettings(Settings):
     camera: Path | str | None = None  # a camera's number or device, a stream's URL, or a video file
-    camera_delay_s: float = Field(0, ge=0, le=5)  # from exposure to the frame's arrival
+    camera_delay_s: float = Field(default=0, ge=0, le=5)  # from exposure to the frame's arrival
     animals: list[Animal] = Field(min_length=1, max_length=100)
     gallery: Path | None = None
     calibration: Path | None = None
     zones: list[Zone] = []
     ports: list[Port] = []
     rules: list[Rule] = []
-    min_probability: float = Field(0.9, gt=0.5, le=1)  # below this an event's animal is `unsure`
-    revise_after_s: float = Field(30, ge=5, le=600)
-    record_fps: float | None = Field(None, gt=0, le=240)  # also keep a video, at this rate
+    min_probability: float = Field(default=0.9, gt=0.5, le=1)  # below this an event's animal is `unsure`
+    revise_after_s: float = Field(default=30, ge=5, le=600)
+    record_fps: float | None = Field(default=None, gt=0, le=240)  # also keep a video, at this rate
     medpc: MedPcLayout = MedPcLayout()
 
     @field_validator("camera", mode="before")

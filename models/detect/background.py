@@ -15,6 +15,8 @@ from fieldstation.models.detect.background_split import split
 
 _SMALLEST_SHARE = 0.25  # of an animal's area
 _SMALLEST_AREA = 6.0
+_FAINT_SHARE = 0.3  # of the threshold
+_LIMB_REACH = 2.5  # in standard deviations of the body's length
 _LEARN_EVERY_S = 0.25
 _FLOOR_MEMORY_S = 20.0
 
@@ -79,7 +81,7 @@ class BackgroundDetector:
             self._learn(picture, time_s)
         shrink = scene.shrink
         return Blobs(
-            boxes=table[:, :4] * shrink,
+            boxes=self._with_limbs(table[:, :4], difference) * shrink,
             scores=np.minimum(table[:, 7] / max(0.7 * scene.area, _SMALLEST_AREA), 1),
             centres=(table[:, 4:6] + 0.5) * shrink,
             angles=table[:, 6],
@@ -119,6 +121,25 @@ class BackgroundDetector:
                     self.owners[own[:, 1], own[:, 0]] = len(rows) % 255 + 1
                     rows.append((*own.min(axis=0), *own.max(axis=0) + 1, *fitted, len(own), group))
         return np.array(rows, float).reshape(-1, 9)
+
+    def _with_limbs(self, boxes: NDArray[np.float64], difference: Grey) -> NDArray[np.float64]:
+        """Bodies' boxes, widened to the faint wings, fins and legs that are joined to them."""
+        reach = math.ceil(self.scene.length * _LIMB_REACH)
+        faint = max(self.scene.noise, _FAINT_SHARE * self.scene.threshold)
+        aura = np.ones((reach // 2 + 1,) * 2, np.uint8)
+        grown = np.empty_like(boxes)
+        for row, box in enumerate(boxes.astype(int).tolist()):
+            left, top = max(box[0] - reach, 0), max(box[1] - reach, 0)
+            window = np.s_[top : box[3] + reach, left : box[2] + reach]
+            own = self.owners[window] == row % 255 + 1
+            others = cv2.dilate(((self.owners[window] > 0) & ~own).view(np.uint8), aura)
+            parts = cv2.connectedComponents((own | ((difference[window] > faint) > others)).view(np.uint8))[1]
+            x, y, width, height = cv2.boundingRect((own | (parts == parts.flat[own.argmax()])).view(np.uint8))
+            wider = left + x, top + y, left + x + width, top + y + height
+            added = np.subtract(wider, box)
+            # What runs on out of the window is mostly tail, shadow or clutter.
+            grown[row] = box + np.where(np.abs(added) < reach, added, added / 4)
+        return grown
 
     def _claims(self, found: list[NDArray[np.int32]]) -> list[list[int]]:
         """For each silhouette, the last frame's animals that lie in it or nearest to it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -23,7 +24,8 @@ class Scene:
     shrink: int
     background: Grey
     polarity: int  # 1: animals are lighter than the floor; -1: darker; 0: both
-    threshold: float  # grey levels from the background
+    noise: float  # grey levels from the background that mean nothing
+    threshold: float  # and that mean a body
     area: float  # of one animal; 0 if none was seen
     length: float  # standard deviation of an animal's pixels along its body
     width: float  # and across it
@@ -94,9 +96,9 @@ def learn_scene(frames: Sequence[Grey], animals: int | None = None) -> Scene:
     pictures = [shrunk(to_grey(frames[position]), shrink) for position in chosen]
     usual = sorted(pictures, key=np.mean)[len(pictures) // 2]
     pictures = [relit(picture, usual)[0] for picture in pictures]
-    ranked = np.sort(np.stack(pictures), axis=0, kind="stable")
+    ranked = _ranked(pictures)
     outliers = len(pictures) // 16
-    dark, middle, light = (ranked[rank].copy() for rank in (outliers, len(pictures) // 2, -1 - outliers))
+    dark, middle, light = (ranked[rank] for rank in (outliers, len(pictures) // 2, -1 - outliers))
     floor = _floor(middle)
     noise = max(_LEAST_CONTRAST, 2.5 * float(np.median(light - dark)))
     polarity = _polarity(ranked[0], ranked[-1], floor, noise, animals)
@@ -109,8 +111,19 @@ def learn_scene(frames: Sequence[Grey], animals: int | None = None) -> Scene:
     threshold = _threshold(differences, noise)
     _, _, width = _body(differences, threshold, 1, animals)
     return Scene(
-        shrink, background, polarity, threshold, *_body(differences, threshold, _thin(width), animals)
+        shrink, background, polarity, noise, threshold, *_body(differences, threshold, _thin(width), animals)
     )
+
+
+def _ranked(pictures: list[Grey]) -> list[Grey]:
+    """Each pixel's values in order. Whole-picture exchanges are several times quicker than NumPy's sort."""
+    ranked = [picture.copy() for picture in pictures]
+    for last in range(1, len(ranked)):
+        for upper, lower in pairwise(ranked[last::-1]):
+            smaller = np.minimum(lower, upper)
+            np.maximum(lower, upper, out=upper)
+            lower[:] = smaller
+    return ranked
 
 
 def _thin(width: float) -> int:

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-_MAX_POINTS = 400
-_ROUNDS = 5
+_MAX_POINTS = 300
+_ROUNDS = 8
+_EARLIER_DISCOUNT = 0.9
 
 
 def split(
@@ -17,13 +18,12 @@ def split(
     A pose is x, y and the angle of the body's axis. `earlier` holds up to `count` poses to start from.
     """
     sample = points[:: len(points) // _MAX_POINTS + 1]
-    if len(earlier) == count:
-        starts, rounds = [earlier], _ROUNDS
-    else:
-        # With nothing to go by, the animals may lie end to end or side by side.
-        starts, rounds = [_in_a_row(sample, count, across) for across in (False, True)], 3 * _ROUNDS
-    fits = [_fit(sample, poses, length, width, rounds) for poses in starts]
-    poses = min(fits, key=lambda poses: _distances(sample, poses, length, width).min(axis=0).sum())
+    # The animals may lie end to end or side by side; the last frame's poses win a near tie.
+    starts = [(_in_a_row(sample, count, across), 1.0) for across in (False, True)]
+    starts += [(earlier, _EARLIER_DISCOUNT)] if len(earlier) == count else []
+    fits = [_fit(sample, poses, length, width) for poses, _ in starts]
+    misfits = [np.log1p(_distances(sample, poses, length, width).min(axis=0) / 8).sum() for poses in fits]
+    poses = fits[np.multiply(misfits, [discount for _, discount in starts]).argmin()]
     return poses, _distances(points, poses, length, width).argmin(axis=0)
 
 
@@ -41,11 +41,11 @@ def _distances(points: Floats, poses: Floats, length: float, width: float) -> Fl
     return ((x * cos + y * sin) / length) ** 2 + ((y * cos - x * sin) / width) ** 2
 
 
-def _fit(points: Floats, poses: Floats, length: float, width: float, rounds: int) -> Floats:
+def _fit(points: Floats, poses: Floats, length: float, width: float) -> Floats:
     """Expectation-maximisation with equal weights and a fixed shape, so that no animal shrinks away."""
     x, y = points.T
     terms = np.column_stack([x, y, x * x - y * y, x * y])
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         weights = (1 + _distances(points, poses, length, width) / 8) ** -5  # heavy tails, for a bent body
         weights /= weights.sum(axis=0)
         mean_x, mean_y, stretch, shear = (weights @ terms).T / weights.sum(axis=1)

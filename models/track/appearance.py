@@ -25,7 +25,7 @@ def effective_looks(duration_s: Floats) -> Floats:
 def fit_trust(evidence: Floats, identities: NDArray[np.intp], earlier: float | None = None) -> float:
     """How much of the evidence to believe, from 0 to 1, by how well it foretold fragments it had not met.
 
-    Any two sets of looks differ by chance, so identical animals would otherwise be told apart with confidence.
+    Any two sets of looks differ by chance, so identical animals would otherwise be told apart.
     `earlier` is what another day found.
     """
     scaled = _TRUSTS[:, None, None] * (evidence - evidence.max(axis=1, keepdims=True))

@@ -62,7 +62,7 @@ class Fragmenter:
         broken = ~alone | (costs < np.inf).any(axis=1)
         if time_s - self._piece_s >= PIECE_S:
             self._piece_s, broken[:] = time_s, True
-        ended = [self._end(slot) for slot in broken.nonzero()[0] if self.open[slot]]
+        ended = [self._end(slot) for slot in broken.nonzero()[0].tolist() if self.open[slot]]
         begun = [self._begin(slot, time_s) for slot in alone.nonzero()[0].tolist() if not self.open[slot]]
         self._unseen_s = np.where(seen, 0, self._unseen_s + (time_s - self._time_s))
         self._places[seen], self._time_s = centres[seen], time_s

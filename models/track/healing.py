@@ -19,7 +19,7 @@ _SEED_RISK = 0.3  # exchanges expected in the stretch that learning starts from
 _GROWTH = 1.6
 _FOLDS = 6
 _SURE = 0.8
-_ANCHOR = 60.0
+_NAMING, _ANCHOR = 20.0, 60.0
 
 
 class Anchor(NamedTuple):
@@ -41,15 +41,17 @@ def heal(
         return Lineups(len(learnt.counts)).hindsight(), learnt
     study = _Study(fragments, learnt)
     first, end = study.seed()
-    timeline, identities, weights = study.assign(first, end, None)
+    named = study.named_by_slot(first, end)
+    timeline, identities, weights = study.assign(first, end, named)
     while end - first < len(fragments):
         grown = int((end - first) * (_GROWTH - 1)) + len(learnt.counts)
         first, end = max(first - grown, 0), min(end + grown, len(fragments))
-        judge = study.learn(identities, weights).judge()
-        evidence = judge and judge.evidence(judge.distances(study.means, study.durations_s), FIRST_MISFIT)
-        evidence = None if evidence is None else evidence * (study.counts > 0)[:, None]
+        evidence = named
+        if judge := study.learn(identities, weights).judge():
+            by_looks = judge.evidence(judge.distances(study.means, study.durations_s), FIRST_MISFIT)
+            evidence = named + by_looks * (study.counts > 0)[:, None]
         timeline, identities, weights = study.assign(first, end, evidence)
-    pinned = study.pinned(anchors, identities)
+    pinned = named + study.pinned(anchors, identities)
     for _ in range(4):
         evidence = study.held_out_evidence(identities, weights)
         judged = (weights > 0) & evidence.any(axis=1)
@@ -85,18 +87,25 @@ class _Study:
         best = np.log1p(seen[ends] - seen[firsts]).sum(axis=1).argmax()
         return int(best), int(ends[best])
 
-    def assign(self, first: int, end: int, evidence: Floats | None) -> tuple[Timeline, Positions, Floats]:
+    def named_by_slot(self, first: int, end: int) -> Floats:
+        """Evidence that defines the identities: a slot's longest fragment in a run takes its number."""
+        evidence = np.zeros((len(self.slots), len(self.learnt.counts)))
+        for slot in np.unique(self.slots[first:end]):
+            looks = np.where(self.slots == slot, self.counts, -1)[first:end]
+            evidence[first + looks.argmax(), slot] = _NAMING
+        return evidence
+
+    def assign(self, first: int, end: int, evidence: Floats) -> tuple[Timeline, Positions, Floats]:
         """The timeline of a run of fragments; and every fragment's identity, with its looks if it is sure."""
         animals = len(self.learnt.counts)
         lineups, unmet = Lineups(animals), np.ones(animals, bool)
         for position in range(first, end):
             fragment = self.fragments[position]
-            if evidence is not None:
-                costs, when_s = fragment.swap_costs, fragment.swap_times_s
-                if unmet[fragment.slot]:  # slots that have not yet appeared could be anyone
-                    costs, when_s = np.where(unmet, 0, costs), np.where(unmet, -np.inf, when_s)
-                lineups.branch(fragment.start_s, fragment.slot, costs, when_s)
-                lineups.weigh(self.slots[position : position + 1], evidence[position : position + 1])
+            costs, when_s = fragment.swap_costs, fragment.swap_times_s
+            if unmet[fragment.slot]:  # slots that have not yet appeared could be anyone
+                costs, when_s = np.where(unmet, 0, costs), np.where(unmet, -np.inf, when_s)
+            lineups.branch(fragment.start_s, fragment.slot, costs, when_s)
+            lineups.weigh(self.slots[position : position + 1], evidence[position : position + 1])
             unmet[fragment.slot] = False
         timeline = lineups.hindsight()
         rows = timeline.rows_at(self.starts_s)
@@ -137,11 +146,8 @@ class _Study:
             ]
             for rows, judge, distances in judged
         ]
-        misfit = (
-            max(float(np.percentile(own, 65)), 0.5)
-            if len(own := np.concatenate([[], *own]))
-            else FIRST_MISFIT
-        )
+        usual = np.concatenate([[], *own])
+        misfit = max(float(np.percentile(usual, 65)), 0.5) if len(usual) else FIRST_MISFIT
         evidence = np.zeros((len(weights), len(self.learnt.counts)))
         for rows, judge, distances in judged:
             evidence[rows] = judge.evidence(distances, misfit)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _MAX_LINEUPS = 200
-_FAINTEST = -25.0  # a line-up never falls further behind than this, so it can always come back
+_FAINTEST = 30.0  # log odds behind the best at which a line-up is dropped; a later branching can revive it
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ class _Step:
     slot: int
     swap_times_s: Floats
     lineups: NDArray[np.int16]  # those before
-    parents: NDArray[np.int16]
-    children: NDArray[np.int16]
-    partners: NDArray[np.int16]
+    edges: NDArray[np.int16]  # (3, n), best first: parent, child, and the slot exchanged with
     shares: NDArray[np.float32]  # of each child's probability
 
 
@@ -55,6 +53,7 @@ class Lineups:
         partners = np.append(slot, np.flatnonzero(np.isfinite(costs) & (self._slots != slot)))
         scores = (self._scores[:, None] - np.append(0, costs[partners[1:]])).ravel()
         edges = np.argsort(-scores, kind="stable")[: 3 * _MAX_LINEUPS]
+        edges = edges[scores[edges] > scores[edges[0]] - _FAINTEST]
         parents, partner = edges // len(partners), partners[edges % len(partners)]
         lineups, rows = self._lineups[parents], np.arange(len(edges))
         lineups[rows, slot], lineups[rows, partner] = lineups[rows, partner], lineups[rows, slot]
@@ -65,16 +64,16 @@ class Lineups:
         weights = np.exp(scores[edges] - scores[edges[0]])
         totals = np.bincount(children, weights)
         kept = children < _MAX_LINEUPS
-        small = (column[kept].astype(np.int16) for column in (parents, children, partner))
+        links = np.array([parents, children, partner], np.int16)[:, kept]
         shares = (weights / totals[children])[kept].astype(np.float32)
-        self._steps.append(_Step(time_s, slot, swap_times_s, self._lineups, *small, shares))  # type: ignore[call-arg,arg-type]
+        self._steps.append(_Step(time_s, slot, swap_times_s, self._lineups, links, shares))
         self._lineups = lineups[firsts[order[:_MAX_LINEUPS]]]
         self._scores = np.log(totals[:_MAX_LINEUPS])
 
     def weigh(self, slots: NDArray[np.intp], evidence: Floats) -> None:
         """Take in (len(slots), identities) log likelihoods."""
         scores = self._scores + evidence[np.arange(len(slots)), self._lineups[:, slots]].sum(axis=1)
-        self._scores = np.maximum(scores - scores.max(), _FAINTEST)
+        self._scores = scores - scores.max()
 
     def best(self) -> NDArray[np.intp]:
         """The likeliest identity of every slot, now."""
@@ -84,7 +83,11 @@ class Lineups:
         """(slots, identities) probabilities, now."""
         count = len(self._slots)
         cells = (self._lineups + self._slots * count).ravel()
-        return np.bincount(cells, np.repeat(self._weights(), count), count * count).reshape(count, count)
+        return (
+            np.bincount(cells, np.repeat(self._weights(), count), count * count)
+            .reshape(count, count)
+            .astype(float)
+        )
 
     def hindsight(self) -> Timeline:
         """The likeliest history since `forget`, with each slot's probability given all evidence so far."""
@@ -94,10 +97,11 @@ class Lineups:
             identities.append(lineups[chosen])
             probabilities.append(weights @ (lineups == lineups[chosen]))
             if step:
-                edge = int(np.argmax(step.children == chosen))
-                lineups, chosen = step.lineups, step.parents[edge]
-                weights = np.bincount(step.parents, weights[step.children] * step.shares, len(lineups))
-                partners.append(int(step.partners[edge]))
+                parents, children, exchanged = step.edges
+                edge = int(np.argmax(children == chosen))
+                lineups, chosen = step.lineups, parents[edge]
+                weights = np.bincount(parents, weights[children] * step.shares, len(lineups)).astype(float)
+                partners.append(int(exchanged[edge]))
         return self._timeline(identities[-1].astype(np.intp), probabilities[::-1], partners[::-1])
 
     def forget(self, before_s: float) -> None:

@@ -74,7 +74,7 @@ class LiveIdentity:
         count = len(identities)
         if self.lineups.beliefs()[slot] @ identities < _SURE:
             self.lineups.branch(time_s, slot, np.full(count, UNPROVOKED_COST), np.full(count, time_s))
-        self.lineups.weigh(np.array([slot]), _ANCHOR * identities[None])
+        self.lineups.weigh(np.array([slot]), np.where(identities[None], _ANCHOR, 0.0))
         self._anchors.append((time_s, slot))
 
     def looks_like(self, slot: int, identity: int) -> bool:

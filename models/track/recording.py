@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.formats.mot import BoxTable
+from fieldstation.core.threads import without_thread_pools
 from fieldstation.core.video import Frame
 from fieldstation.models.detect.background_cuts import Views
 from fieldstation.models.track.appearance import Appearance
@@ -50,6 +51,7 @@ class Recording:
     learnt: Appearance
     arena: ArenaTracker
 
+    @without_thread_pools()
     def heal(self, anchors: Sequence[Anchor] = ()) -> tuple[Timeline, Appearance]:
         return heal(self.fragments, self.learnt, anchors)
 
@@ -64,6 +66,7 @@ class Recording:
         )
 
 
+@without_thread_pools()
 def record(
     frames: Iterable[Frame],
     samples: Sequence[NDArray[np.uint8]],
