@@ -17,7 +17,7 @@ from pydantic import Field
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import NUMBERS
-from fieldstation.core.records import Body, Latitude, Longitude, Name, Record
+from fieldstation.core.records import Body, Latitude, Longitude, Name, Record, Stamp
 
 # The columns of `Leg.animals`.
 FRAME, TRACK, BOX, SCORE, CLASS = 0, 1, slice(2, 6), 6, 7
@@ -37,7 +37,7 @@ Size = Annotated[int, Field(gt=0, le=20_000)]
 
 
 class Flight(Record):
-    """One video or live session. `began` is the time of its first frame.
+    """One video or live session. `began` is its time 0, which a live one also gives as a `stamp`.
 
     `media` is the key of its media record. `legs` and `anchors` count those records, once it has ended.
     `body_axis` gives the keypoints at the front and the back of the body.
@@ -50,6 +50,7 @@ class Flight(Record):
     height: Size
     focal_35mm: Annotated[float, Field(gt=0)] | None = None
     began: datetime | None = None
+    stamp: Stamp | None = None
     latitude: Latitude | None = None
     longitude: Longitude | None = None
     classes: list[str] = []

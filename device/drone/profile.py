@@ -169,7 +169,8 @@ def _live_watcher(
     start = now.model_copy(update={"uptime_s": max(now.uptime_s - running_s, 0)})
     key = short_hash(store.epoch, start, frame.index)[:12]
     flight = _flight(f"{began:%Y%m%d-%H%M%S}", key, frame, began, settings, eyes)
-    report = FlightReport(store, key, flight, eyes, Reporting(settings.area, settings.report_every_s, start))
+    flight = flight.model_copy(update={"stamp": start})
+    report = FlightReport(store, key, flight, eyes, Reporting(settings.area, settings.report_every_s))
     return FlightWatcher(settings, eyes, report, fix_at)
 
 

@@ -10,7 +10,7 @@ from fieldstation.calibration.aerial import Lens, rough_positions
 from fieldstation.core.flight import Fix
 from fieldstation.core.legs import Anchor, Flight, Herd, Leg, Placing, Track
 from fieldstation.core.photos import encode_jpeg
-from fieldstation.core.records import Camera, Deployment, Media, Sighting, Stamp, View
+from fieldstation.core.records import Camera, Deployment, Media, Sighting, View, Worked
 from fieldstation.core.video import Frame, to_bgr
 from fieldstation.device.drone.eyes import Eyes
 from fieldstation.device.drone.herd import Animal
@@ -26,11 +26,10 @@ _RECOGNISABLE_PX = 96
 
 @dataclass(frozen=True)
 class Reporting:
-    """`area` is the place that the flight counts towards. A live flight has a `stamp`."""
+    """`area` is the place that the flight counts towards."""
 
     area: str
     every_s: float
-    stamp: Stamp | None = None
 
 
 class FlightReport:
@@ -55,7 +54,7 @@ class FlightReport:
             path=flight.name,
             encounter=key,
             taken=flight.began,
-            stamp=reporting.stamp,
+            stamp=flight.stamp,
             width=flight.width,
             height=flight.height,
             model=eyes.model_hash,
@@ -147,7 +146,14 @@ class FlightReport:
 
     def finish(self, duration_s: float) -> None:
         with self._store.transaction():
-            self._deploy(duration_s)
+            began, start = self._flight.began, self._flight.stamp
+            if began and start:  # the device's clock may be wrong, so the server times this by the stamp
+                end = start.model_copy(update={"uptime_s": start.uptime_s + duration_s})
+                until = began + timedelta(seconds=duration_s)
+                self._store.put(
+                    self._key, Worked(camera=self._camera, until=until, stamp=end, duration_s=duration_s)
+                )
+            self._deploy(None if start else duration_s)
             self._store.put(
                 self._key, self._flight.model_copy(update={"legs": self._legs, "anchors": self._anchors})
             )
@@ -161,8 +167,7 @@ class FlightReport:
             place=self._reporting.area,
             latitude=self._flight.latitude,
             longitude=self._flight.longitude,
-            # A second each side, as a live flight is timed by the server's clock.
-            start=start and start - timedelta(seconds=1),
+            start=start,
             end=start and start + timedelta(seconds=(duration_s or 0) + 1),
         )
         self._store.put(self._camera, Camera(deployments=[deployment]))

@@ -10,7 +10,7 @@ from fieldstation.core.photos import Pixels
 FLOW_SIDE = 960
 LEAST_TIES = 8
 _CELLS = (9, 5)  # one tie in each, along the long side and the short
-_SHORTEST_LEG_S = 0.5
+_SHORTEST_LEG_S, _LONGEST_WAIT_S = 0.5, 4.0
 _SHARP_ENOUGH = 0.9  # of the recent upper quartile
 _PATIENCE = 1.6  # a blurred anchor is better than none after this many steps
 
@@ -92,7 +92,7 @@ class AnchorChoice:
     """Takes the first sharp frame once the picture has moved far enough, or too many ties are lost."""
 
     def __init__(self, step: float) -> None:
-        self._step = step
+        self._step, self._wait_s = step, _SHORTEST_LEG_S
         self._recent: deque[float] = deque(maxlen=12)
 
     def wants(
@@ -103,9 +103,11 @@ class AnchorChoice:
         self._recent.append(sharpness)
         kept = np.isfinite(now[:, 0])
         if kept.sum() < LEAST_TIES:
-            return elapsed_s >= 4 * _SHORTEST_LEG_S or (
-                len(start) >= LEAST_TIES and elapsed_s >= _SHORTEST_LEG_S
-            )
+            if due := elapsed_s >= self._wait_s:  # over water no anchor will hold, so try ever less often
+                self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
+            return due
+        if elapsed_s >= 2 * _SHORTEST_LEG_S:
+            self._wait_s = _SHORTEST_LEG_S
         moved = np.median(np.linalg.norm(now[kept] - start[kept], axis=1)) / short_side / self._step
         need = max(moved, (1 - kept.mean()) / 0.4)
         sharp = sharpness >= _SHARP_ENOUGH * np.percentile(self._recent, 75)

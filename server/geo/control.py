@@ -29,6 +29,13 @@ class Target:
     position: np.ndarray
     views: np.ndarray
     pixels: np.ndarray
+    has_height: bool = True
+
+    def guessed_at(self, height_m: float) -> "Target":
+        return replace(self, position=np.append(self.position[:2], height_m), has_height=False)
+
+    def marks(self) -> list[tuple[str, int, float, float]]:
+        return [(self.name, int(view), x, y) for view, (x, y) in zip(self.views, self.pixels, strict=True)]
 
     def with_marks(self, which: np.ndarray) -> "Target":
         return replace(self, views=self.views[which], pixels=self.pixels[which])

@@ -74,13 +74,11 @@ def georeference(model: Model, views: list[View], stations: Stations, targets: l
         raise NoModel("the camera hovered, so there is no baseline to measure depth from")
     stations = stations.of(model.views)
     targets = [kept for t in targets if len((kept := t.with_marks(np.isin(t.views, model.views))).views)]
-    heights = np.array([target.position[2] for target in targets])
-    surveyed_heights = bool(
-        len(targets) and np.isfinite(heights).all() and (np.ptp(heights) > 0 or heights[0] != 0)
-    )
+    surveyed_heights = bool(np.nan_to_num([target.position[2] for target in targets]).any())
     if not surveyed_heights:
-        targets = [replace(target, position=np.append(target.position[:2], 0.0)) for target in targets]
+        targets = [target.guessed_at(0.0) for target in targets]
     model, tolerance_m = _roughly_placed(model, stations, targets)
+    targets = [_with_a_height(target, model) for target in targets]
     marks = [believable_marks(target, model, tolerance_m) for target in targets]
     used = [target.with_marks(good) for target, good in zip(targets, marks, strict=True) if good.any()]
     fit = _Fit(model, views, stations, surveyed_heights)
@@ -89,28 +87,28 @@ def georeference(model: Model, views: list[View], stations: Stations, targets: l
         if blunder is None:
             break
         del used[blunder]
-    believed = {
-        (target.name, *mark) for target in used for mark in np.c_[target.views, target.pixels].tolist()
-    }
-    wrong = tuple(
-        (target.name, views[int(mark[0])].name)
-        for target in targets
-        for mark in np.c_[target.views, target.pixels].tolist()
-        if (target.name, *mark) not in believed
-    )
     checks = tuple(
-        Check(target.name, float(np.hypot(*miss[:2])), float(miss[2]) if surveyed_heights else None)
+        Check(target.name, float(np.hypot(*miss[:2])), float(miss[2]) if target.has_height else None)
         for target, miss in zip(used, misses, strict=True)
         if np.isfinite(miss).all()
     )
-    placed = _described(final, stations, used, checks, sigma_m)
+    believed = {mark for target in used for mark in target.marks()}
+    wrong = (mark for target in targets for mark in target.marks() if mark not in believed)
     return replace(
-        placed,
+        _described(final, stations, used, checks, sigma_m),
         dome_m=_dome_m(model) - _dome_m(final),
         checks=checks,
-        wrong_marks=wrong,
+        wrong_marks=tuple((name, views[view].name) for name, view, *_ in wrong),
         surveyed_heights=surveyed_heights,
     )
+
+
+def _with_a_height(target: Target, placed: Model) -> Target:
+    """A point that has no height starts at that of the nearest feature."""
+    if isfinite(target.position[2]):
+        return target
+    nearest = np.linalg.norm(placed.points[:, :2] - target.position[:2], axis=1).argmin()
+    return target.guessed_at(placed.points[nearest, 2])
 
 
 def unreferenced(model: Model, views: list[View], stations: Stations, range_m: float) -> Placed:
@@ -127,7 +125,11 @@ def unreferenced(model: Model, views: list[View], stations: Stations, range_m: f
 
 def _roughly_placed(model: Model, stations: Stations, targets: list[Target]) -> tuple[Model, float]:
     """The model moved by a robust similarity, and how far a sound control point may then be off."""
-    found = [(point, t.position) for t in targets if (point := consensus(t, model)[0]) is not None]
+    found = [
+        (point, t.position)
+        for t in targets
+        if isfinite(t.position[2]) and (point := consensus(t, model)[0]) is not None
+    ]
     ours, surveyed = np.array(found).reshape(-1, 2, 3).transpose(1, 0, 2)
     located = np.isfinite(stations.positions).all(axis=1)
     if spans_an_area(surveyed):
@@ -199,7 +201,7 @@ class _Fit:
         misses[~checkable] = np.nan
         axes = slice(0, 3 if self.surveyed_heights else 2)
         freedoms = np.einsum("kii->ki", freedom)[:, axes]
-        blunder = _blunder(residuals[:, axes], misses[:, axes], freedoms, priors.point_sigmas[-1, axes])
+        blunder = _blunder(residuals[:, axes], misses[:, axes], freedoms, priors.point_sigmas[count:, axes])
         return self._without_outliers(model.keeping(model.seen < count), 8), misses, sigma_m, blunder
 
     def _without_outliers(self, model: Model, sigmas: float) -> Model:
@@ -241,10 +243,12 @@ class _Fit:
         if targets:
             first = len(points) - len(targets)
             points[first:] = [target.position for target in targets]
-            unsurveyed_m = (
-                100.0 if np.isfinite(stations.positions).any() else max(sigma_m, 0.02 * model.range_m)
-            )
-            point_sigmas[first:] = sigma_m, sigma_m, 1.5 * sigma_m if self.surveyed_heights else unsurveyed_m
+            # With nothing else to level the model, points of unknown height are taken to be roughly level.
+            levelled = self.surveyed_heights or np.isfinite(stations.positions).any()
+            guess_m = 100.0 if levelled else max(sigma_m, 0.02 * model.range_m)
+            point_sigmas[first:] = [
+                (sigma_m, sigma_m, 1.5 * sigma_m if t.has_height else guess_m) for t in targets
+            ]
             pixel_sigmas[model.seen >= first] = np.maximum(pixel_sigmas[model.seen >= first], _MARK_SIGMA_PX)
         return Priors(
             poses, sigmas, flight_of, bias_sigmas, *self._lens_priors(), points, point_sigmas, pixel_sigmas
@@ -270,7 +274,7 @@ def _blunder(
 ) -> int | None:
     """The point that accounts for more of the misfit than chance allows, by an F test. All are (k, axes)."""
     shares = np.nan_to_num((residuals * misses / sigmas**2).sum(axis=1))
-    worst, axes = int(shares.argmax()), len(sigmas)
+    worst, axes = int(shares.argmax()), sigmas.shape[1]
     rest, left = ((residuals / sigmas) ** 2).sum() - shares[worst], freedoms.sum() - axes
     if len(shares) < 5 or left < 2 or not np.linalg.norm(misses[worst]) > _LEAST_BLUNDER_M:
         return None

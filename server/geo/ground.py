@@ -104,6 +104,7 @@ def survey_ground(views: list[View], grid: Grid | None, control: ControlPoints |
             placed = georeference(model, views, stations, targets)
     except NoModel as cause:
         notes.append(f"No terrain: {cause}. Positions assume flat ground, and their error is larger.")
+        notes += ["The control points are not used, as they need a model."] * bool(control)
         return Ground(grid, Terrain.flat(0.0), "flat ground, level with the take-off", notes=tuple(notes))
     except InputError as error:
         raise InputError(f"{control.path}: {error}") if control else error from None

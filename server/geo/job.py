@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from fieldstation.core.files import short_hash, write_atomically
 from fieldstation.core.flight import distance_m
 from fieldstation.core.legs import Anchor, Flight, PackedLeg
+from fieldstation.server.placing import boot_times
 from fieldstation.server.store import StationStore
 
 MAPS, CONTROL, STATE = "maps", "gcp_list.txt", "job.json"
@@ -25,6 +26,7 @@ MAPS, CONTROL, STATE = "maps", "gcp_list.txt", "job.json"
 SETTLE_S = 120.0
 _RELAY_S, _RELAY_M = 3600.0, 2000.0
 _RETRY_S = 3600.0
+_CLOCK_TOLERANCE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,16 @@ class Synced:
 def flight_groups(store: StationStore) -> dict[str, list[Synced]]:
     """Flights that began within an hour and 2 km of one another, by the name of their map's folder."""
     newest: dict[str, Synced] = {}
+    boots = boot_times(store)
     for record in store.records(Flight.kind):
         try:
             flight = Flight.model_validate(record.body)
         except ValidationError:
             continue
+        if flight.stamp and (booted_s := boots.get((record.device, flight.stamp.boot))):
+            began_s = booted_s + flight.stamp.uptime_s
+            if abs(began_s - _began_s(flight)) > _CLOCK_TOLERANCE_S:  # a board with no clock boots in 1970
+                flight = flight.model_copy(update={"began": datetime.fromtimestamp(began_s, UTC)})
         newest[f"{record.device}/{flight.media}"] = Synced(record.device, record.key, flight)
     groups: list[list[Synced]] = []
     for synced in sorted(newest.values(), key=lambda synced: _began_s(synced.flight)):

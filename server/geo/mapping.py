@@ -84,7 +84,7 @@ def make_map(
     ]
     if not any(poses):
         remedy = (
-            "Give --height, in metres above the ground." if ground.grid else "Give a flight log, or --gcp."
+            "Give --height, in metres above the ground." if fixes else "There is no GPS: give a flight log."
         )
         raise InputError(f"Nothing can be placed. {' '.join(ground.notes)} {remedy}")
     cameras = {

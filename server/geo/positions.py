@@ -15,6 +15,8 @@ from fieldstation.server.geo.poses import Pose
 _CENTRE_ERROR, _CUT_CENTRE_ERROR = 0.03, 0.3
 # The box round an ellipse has the same diagonal whichever way it points. This is for one of 2.7 to 1.
 _LENGTH_PER_DIAGONAL = 0.94
+# As shares of the diagonal too: how far up a body's middle usually is, and the doubt once that is stated.
+_USUAL_HEIGHT, _STATED_HEIGHT_ERROR = 0.35, 0.08
 _STEEP_ENOUGH = 0.7  # the sine of the dip below which a box no longer shows the body's length
 
 
@@ -88,6 +90,8 @@ def place_animals(
     for frame, span in spans.items():
         if fix := poses[frame].fix:
             flat[span], shared_m[span] = True, flat_ground_error_m(fix, offsets_m[span], falls_m[span])
+    height_error_m = (_STATED_HEIGHT_ERROR if body_height_m else _USUAL_HEIGHT) * diagonals_m
+    shared_m = np.hypot(shared_m, height_error_m * offsets_m / falls_m)
     length_m = np.where(cut | (-rays[:, 2] < _STEEP_ENOUGH), nan, _LENGTH_PER_DIAGONAL * diagonals_m)
     posed_m, body_deg, head_deg = _posture(footage, rows, poses, falls_m)
     times_s = {

@@ -199,7 +199,7 @@ def test_the_profile_watches_a_live_source_with_the_general_detector(data, tmp_p
     )
     last = {entry.kind: entry.body for entry in store.entries()}
     assert beats and Flight.model_validate_json(last["flight"]).legs >= 1
-    assert {"camera", "media", "flight_anchor", "flight_leg", "flight_track"} <= set(last)
+    assert {"camera", "media", "worked", "flight_anchor", "flight_leg", "flight_track"} <= set(last)
 
 
 def test_a_malformed_telemetry_address_is_refused():

@@ -113,6 +113,15 @@ def test_a_mistyped_position_is_set_aside(slip):
     assert max(check.horizontal_m for check in placed.checks) < 0.15
 
 
+def test_a_point_with_no_height_still_counts_sideways():
+    model, views, targets = scene(gps=False)
+    targets[0].position[2] = np.nan
+    placed = place(model, views, targets)
+    assert [check.vertical_m is None for check in placed.checks] == [True, *[False] * 7]
+    assert placed.model.centres[:, 2] == pytest.approx(80, abs=3) and not placed.wrong_marks
+    assert max(check.horizontal_m for check in placed.checks) < 0.15
+
+
 def test_one_wild_gps_fix_does_not_move_the_map():
     model, views, _ = scene()
     before = place(model, views).model.centres

@@ -273,6 +273,21 @@ def test_photos_with_no_gps_make_a_map_with_no_place(cli, tmp_path):
     assert summary["unplaced"] == ["sky.jpg"] and "broken.jpg" in summary["failed"][0]
 
 
+def test_animals_in_geotagged_photos_are_placed(cli, data, tmp_path):
+    (tmp_path / "boxes.txt").write_text("1,-1,1960,1460,80,80,1\n2,-1,1990,1490,20,20,1\n")
+    words = (
+        data / "drone/cattle-stills",
+        "--tracks",
+        tmp_path / "boxes.txt",
+        "--out",
+        tmp_path / "map",
+        *SMALL,
+    )
+    assert cli("map", *words)["animals"] == 2
+    table = read_columns(tmp_path / "map/positions.csv")
+    assert table["latitude"] == pytest.approx([-34.578968, -34.579369], abs=2e-6)  # right below each photo
+
+
 def test_park(cli, data, tmp_path):
     summary = cli("map", data / "drone/park", "--out", tmp_path, *SMALL)
     assert (summary["images"], summary["registered"]) == (18, 18) and summary["gps_rmse_m"] < 1
