@@ -161,13 +161,13 @@ class _Job:
             video, os.fsencode(name).decode(errors="replace"), file_hash(video), None, self.drone.tzinfo
         )
         log, notes = self._log(video)
-        offset_s, settled = self.drone.log_offset_s, self.drone.log_offset_s is not None
+        offset_s = self.drone.log_offset_s
         if log and offset_s is None and (offset_s := log.video_start_s(header.frames / header.fps)) is None:
             with tempfile.TemporaryDirectory(dir=self.out) as folder:
                 scratch = StationStore(Path(folder))
                 _, motion = self._watched(recording, Eyes(self.drone, _NO_BOXES), scratch, None)
                 scratch.close()
-            (offset_s, note), settled = find_offset_s(motion, log), True
+            offset_s, note = find_offset_s(motion, log)
             notes += [note] if note else []
         recording = replace(recording, log=log and log.shifted(offset_s or 0))
         eyes = Eyes(self.drone, self._boxes(video, header.frames))
@@ -185,7 +185,7 @@ class _Job:
             update={"name": recording.name, "focal_35mm": self.drone.focal_35mm}
         )
         footage = replace(footage, flight=flight, notes=(*footage.notes, *notes)).with_log(recording.log)
-        return key, fitted(footage, not settled, self.height_m)
+        return key, fitted(footage, self.drone.log_offset_s is None, self.height_m)
 
     def _log(self, video: Path) -> tuple[FlightLog | None, list[str]]:
         """With control points, a video can be mapped even if the log beside it has no positions."""

@@ -43,6 +43,7 @@ class Footage:
     began: datetime | None
     labels: Mapping[int, str | None] = field(default_factory=dict)
     is_video: bool = True
+    offset_is_given: bool = False
     notes: tuple[str, ...] = ()
 
     @property

@@ -25,6 +25,8 @@ _FEATURE_SIGMA_PX = 0.3  # at the size at which features are found
 _MARK_SIGMA_PX = 1.0
 _BEST_SURVEY_M = 0.02
 _LEAST_BLUNDER_M = 0.25
+# Before the adjustment, a sound point may be off by this share of the points' spread.
+_WORST_DOME = 0.15
 _LEAST_BASELINE = 0.02  # as a share of the distance to the ground
 
 
@@ -134,7 +136,7 @@ def _roughly_placed(model: Model, stations: Stations, targets: list[Target]) -> 
     located = np.isfinite(stations.positions).all(axis=1)
     if spans_an_area(surveyed):
         fit, tolerance_m = robust_similarity(
-            ours, surveyed, 0.02 * float(np.linalg.norm(surveyed.std(axis=0)))
+            ours, surveyed, _WORST_DOME * float(np.linalg.norm(surveyed.std(axis=0)))
         )
         model = model.moved(fit)
         if np.median(model.centres[:, 2]) < np.median(model.points[:, 2]):

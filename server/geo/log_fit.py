@@ -3,20 +3,24 @@
 Positions are complex numbers, east + i north, so that one factor holds both a scale and a turn.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
 
+from fieldstation.calibration.aerial import Camera
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import FlightLog
 from fieldstation.server.geo.footage import Footage
+from fieldstation.server.geo.views import View
 
 _LAG_S = 2.0
 _STEP_S = 0.1
 _MOST_SAMPLES = 240
 _LEAST_TRAVEL = 0.1  # of the picture's width
-_GOOD_MISFIT = 0.15
+_GOOD_MISFIT, _CLOSE_MISFIT = 0.15, 0.01
+_NUDGE_S = 5.0
 _DISTINCT_S = 3.0
 _MISFIT_NOTE = (
     "the picture does not move as the GPS does. Is it the right log, and does the camera look down?"
@@ -104,6 +108,13 @@ def find_offset_s(footage: Footage, log: FlightLog) -> tuple[float, str | None]:
         fitting_s = claimed_s[_compare(path, log, claimed_s)[0] <= as_good]
         if len(fitting_s) == 1 and misfits[best] < _GOOD_MISFIT:
             return float(fitting_s[0]), None
+        # A tilted camera fits only loosely, and best at a wrong offset. That is no ground to overrule the log.
+        if (
+            stated_s is not None
+            and _CLOSE_MISFIT < misfits[best] < _GOOD_MISFIT
+            and abs(offsets_s[best] - stated_s) <= _NUDGE_S
+        ):
+            return stated_s, None
         rivals = misfits[abs(offsets_s - offsets_s[best]) > _DISTINCT_S]
         if misfits[best] < _GOOD_MISFIT and rivals.min(initial=np.inf) > as_good:
             found_s = round(float(offsets_s[best]), 1)
@@ -153,4 +164,31 @@ def fitted(footage: Footage, find_offset: bool, height_m: float | None) -> Foota
     )
     began = footage.began and footage.began + timedelta(seconds=offset_s)
     notes = (*footage.notes, *filter(None, [note]))
-    return replace(footage, began=began, notes=notes).with_log(replace(log, fixes=fixes))
+    return replace(footage, began=began, notes=notes, offset_is_given=not find_offset).with_log(
+        replace(log, fixes=fixes)
+    )
+
+
+def retimed(footage: Footage, cameras: Mapping[View, Camera]) -> Footage:
+    """The footage with its log nudged, if the model's camera path then fits the GPS far better; else itself.
+
+    Unlike the picture's motion, the model's path does not depend on where the camera pointed.
+    """
+    views = [view for view in footage.views.values() if view in cameras and view.fix]
+    if (log := footage.log) is None or footage.offset_is_given or len(views) < 6:
+        return footage
+    centres = np.array([complex(*cameras[view].centre[:2]) for view in views])
+    offsets_s = np.linspace(-_NUDGE_S, _NUDGE_S, 2 * round(_NUDGE_S / _STEP_S) + 1)
+    times_s = offsets_s[:, None] + [view.fix.time_s for view in views if view.fix]
+    flown = np.interp(times_s, log.columns["time_s"], log.offsets_m())
+    centres, flown = centres - centres.mean(), flown - flown.mean(axis=1, keepdims=True)
+    factors = flown @ centres.conj() / (abs(centres) ** 2).sum()
+    misses_m = np.sqrt((abs(flown / factors[:, None] - centres) ** 2).mean(axis=1))
+    best, now_m = int(np.nanargmin(misses_m)), misses_m[len(offsets_s) // 2]
+    if not now_m > max(2 * misses_m[best], 0.4 * log.fixes[0].accuracy_m):
+        return footage
+    began = footage.began and footage.began + timedelta(seconds=offsets_s[best])
+    note = f"{footage.name}: by the model, it begins a further {offsets_s[best]:+.1f} s into the log."
+    return replace(footage, began=began, notes=(*footage.notes, note)).with_log(
+        log.shifted(float(offsets_s[best]))
+    )

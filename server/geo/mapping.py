@@ -1,6 +1,7 @@
 """From footage to a folder of maps, tracks and tables."""
 
 import json
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -32,6 +33,7 @@ from fieldstation.server.geo.exports import (
 from fieldstation.server.geo.footage import Footage
 from fieldstation.server.geo.grid import Grid
 from fieldstation.server.geo.ground import Ground, site_grid, survey_ground
+from fieldstation.server.geo.log_fit import retimed
 from fieldstation.server.geo.poses import Pose, frame_poses
 from fieldstation.server.geo.positions import Positions, place_animals
 from fieldstation.server.geo.relay import LONGEST_GAP_S, Track, link_tracks, tracks_of
@@ -77,6 +79,10 @@ def make_map(
     fixes = {view.name: view.fix for view in views if view.fix}
     fixes |= {footage.name: footage.log.fixes[0] for footage in footages if footage.log and not footage.views}
     ground = survey_ground(views, site_grid(fixes, control), control, out / "work")
+    nudged = [retimed(footage, ground.cameras) for footage in footages]
+    if any(map(operator.is_not, nudged, footages)):
+        footages, views = nudged, [view for footage in nudged for view in footage.views.values()]
+        ground = survey_ground(views, ground.grid, control, out / "work")
     posed = [frame_poses(footage, ground) for footage in footages]
     poses = [poses for poses, _ in posed]
     unplaced = [

@@ -135,6 +135,7 @@ class Drone:
     size: tuple = (1920, 1080)
     fps: float = 30.0
     seed: int = 0
+    tilt_deg: float = 0.0
 
     def __post_init__(self):
         width, height = self.size
@@ -158,7 +159,7 @@ class Drone:
         """The rotation from world to camera, and the camera's centre. The gimbal is a degree off."""
         x, y, yaw = self.path(time_s)
         rise, pitch, roll = self._noise(self._shake, time_s)
-        turn = Rotation.from_euler("ZXY", [-yaw, 180.8 + pitch, roll - 0.5], degrees=True)
+        turn = Rotation.from_euler("ZXY", [-yaw, 180.8 + self.tilt_deg + pitch, roll - 0.5], degrees=True)
         return turn.as_matrix().T, np.array([x, y, TAKEOFF_M + FLYING_M + rise])
 
     def project(self, time_s, points):

@@ -86,6 +86,15 @@ def test_a_dome_is_taken_out_and_reported(by_control):
     assert abs(placed.dome_m) > 1.5 and not placed.wrong_marks
 
 
+def test_a_dome_does_not_discredit_a_sound_point_far_from_the_rest():
+    model, views, _ = scene(gps=False, dome=2.0)
+    cameras = [Camera(LENS, gimbal_rotation(90, -90, 0), np.array([x, y, 80.0])) for x, y in STRIPS]
+    points = np.array([(-20, -15, 0.1), (-20, 15, 0), (0, 0, 0), (15, -15, 0), (15, 15, 0), (80, 50, 0)])
+    random = np.random.default_rng(0)
+    targets = [Target(str(point), point, *marks_of(cameras, point, random)) for point in points]
+    assert not place(model, views, targets).wrong_marks
+
+
 def test_each_check_equals_a_real_refit_without_that_point():
     model, views, targets = scene(gps=False)
     check = place(model, views, targets).checks[0]

@@ -21,6 +21,7 @@ from rendered_flight import (
     on_ground,
     read_columns,
     straight,
+    weaving,
     write_control,
 )
 from same_point import same_point_distances_m
@@ -241,6 +242,23 @@ def test_the_offset_between_log_and_video_is_found(cli, tmp_path, stated_s):
     )
     assert found_s == pytest.approx(7 - (stated_s or 0), abs=0.4)
     assert np.median(errors_of(tmp_path / "map")[2]) < 4
+
+
+def test_a_tilted_camera_gets_its_offset_from_the_model(cli, tmp_path):
+    def behind(time_s):
+        return np.subtract(weaving(time_s), (0, 45, 0))
+
+    words, whole = (
+        one_flight(tmp_path, Drone("a", 0, 13, behind, (480, 272), 6, tilt_deg=32)),
+        Drone("", -7, 30, behind),
+    )
+    rows = (
+        ",".join(map(str, (time_s, *whole.telemetry(time_s - 7)[:3]))) for time_s in np.arange(0, 30, 0.2)
+    )
+    (tmp_path / "log.csv").write_text("\n".join(["time_s,latitude,longitude,above_takeoff_m", *rows]))
+    summary = cli("map", *words, "--log", tmp_path / "log.csv")
+    assert any("by the model" in note for note in summary["notes"]) and summary["gps_rmse_m"] < 1
+    assert np.median(errors_of(tmp_path / "map")[2]) < summary["median_error_m"]
 
 
 def test_a_hover_in_a_long_log_asks_for_the_offset(cli, tmp_path):
