@@ -117,7 +117,7 @@ def main() -> None:
         session = simulate_session(np.random.default_rng(0), grid, 60, 0.012, 0.05, 700)
         compare("simulated", session, buffer_mask(grid, 3000, 220), "proximity", 650)
     if args.only != "compare":
-        for detector in ("count", "multi", "proximity"):
+        for detector in ("proximity", "count", "multi"):
             huge(detector)
 
 

@@ -149,8 +149,10 @@ def _reading(args: argparse.Namespace) -> "Reading":
 def _estimate(args: argparse.Namespace) -> Result:
     from fieldstation.workflows.estimate import Fitting, estimate
 
-    fitting = Fitting(**_given(Fitting, args) | {"vary": dict(args.vary)})
-    return estimate(args.data, args.model, _reading(args), fitting, args.out).as_dict()
+    args.vary = dict(args.vary)
+    return estimate(
+        args.data, args.model, _reading(args), Fitting(**_given(Fitting, args)), args.out
+    ).as_dict()
 
 
 def _histories(args: argparse.Namespace) -> Result:

@@ -79,9 +79,8 @@ def read_wide(path: Path) -> Histories:
     frequencies = np.array([row.number("freq") if "freq" in table.positions else 1 for row in rows])
     if (frequencies % 1).any():
         raise rows[int((frequencies % 1).argmax())].error("freq must be a whole number.")
-    removed = (values < 0).any(axis=1) | [
-        row.text("removed").casefold() in ("1", "true", "yes") for row in rows
-    ]
+    removed = np.array([row.text("removed").casefold() in ("1", "true", "yes") for row in rows])
+    removed |= (values < 0).any(axis=1)
     names = tuple(row.text("animal") for row in rows) if "animal" in table.positions else ()
     covariates = covariate_columns(rows, [name for name in others if name not in occasions])
     return repeated(path, Histories(abs(values) > 0, effort, removed, covariates, names), frequencies)

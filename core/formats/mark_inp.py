@@ -159,8 +159,8 @@ def write_inp(path: Path, histories: Histories) -> None:
     marks = np.where(histories.efforts > 0, np.where(histories.caught, "1", "0"), ".")
     for animal, (label, lost) in enumerate(zip(labels, histories.losses, strict=True)):
         name = f"/* {_word(histories.names[animal])} */ " if histories.names else ""
-        values = [(-1 if lost else 1) * (label == group) for group in groups]
-        numbers = _decimals(np.array(values + [column[animal] for column in numeric.values()]))
+        counts = [(-1 if lost else 1) * (label == group) for group in groups]
+        numbers = _decimals(np.array(counts + [column[animal] for column in numeric.values()]))
         lines.append(f"{name}{''.join(marks[animal])} {numbers};")
     write_atomically(path, "\n".join([*lines, ""]).encode())
 

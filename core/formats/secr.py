@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldstation.core.captures import Covariates, Mask, Session, Traps
+from fieldstation.core.captures import Mask, Session, Traps
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.capture_csv import ANIMAL, covariate_columns, numbered_columns
@@ -109,7 +109,7 @@ def _usage(row: Row, text: str) -> list[float]:
     return [effort.number(name) for name in effort.positions]
 
 
-def _usage_and_covariates(rows: Sequence[Row]) -> tuple[list[list[float]], Covariates]:
+def _usage_and_covariates(rows: Sequence[Row]) -> tuple[list[list[float]], dict[str, np.ndarray]]:
     halves = [" ".join(row.cells[3:]).partition("/") for row in rows]
     usage = [_usage(row, before.strip()) for row, (before, _, _) in zip(rows, halves, strict=True)]
     extras = [_part(row, after.split(), "V") for row, (_, _, after) in zip(rows, halves, strict=True)]
@@ -269,7 +269,7 @@ def write_captures(path: Path, sessions: Sequence[Session]) -> None:
             _words(session.traps.names),
             session.histories(),
         )
-        dying = np.where(histories.losses, histories.last, -1) if animals else []
+        dying = np.where(histories.losses, histories.last, -1)
         extras = [_cells(values) for values in session.covariates.values()]
         for animal, occasion, detector in session.detections.tolist():
             number = -(occasion + 1) if occasion == dying[animal] else occasion + 1

@@ -90,7 +90,7 @@ def station_map(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str
                 moves[tuple(sorted((latest[individual], event.place)))] += 1
             latest[individual] = event.place
     for (one, other), count in moves.most_common(400):
-        chart.line(*np.array([xy[one], xy[other]]).T, AMBER, min(0.4 + 0.2 * count, 3))
+        chart.join(xy[one], xy[other], AMBER, min(0.4 + 0.2 * count, 3))
     largest = 16 if len(xy) <= _MOST_LABELS else 7
     for name, (x, y) in xy.items():
         radius = 2.5 + largest * math.sqrt(counts[name] / max(counts.values(), default=1))
@@ -131,7 +131,7 @@ def network_chart(network: Network, most_pairs: int = 200) -> str:
     xy = nx.kamada_kawai_layout(graph, dist=steps)
     chart = Chart(title, (-1.15, 1.15), (-1.1, 1.1), height=420, left=20, right=20, bottom=10)
     for one, other, weight in graph.edges(data="weight"):
-        chart.line(*np.array([xy[one], xy[other]]).T, AMBER, 0.3 + 3 * weight)
+        chart.join(xy[one], xy[other], AMBER, 0.3 + 3 * weight)
     for name, (x, y) in xy.items():
         chart.dot(x, y, 5, tip=name)
         if len(xy) <= _MOST_LABELS:

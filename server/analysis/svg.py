@@ -96,6 +96,9 @@ class Chart:
             f'stroke-linejoin="round" stroke-linecap="round"{dashes}/>'
         )
 
+    def join(self, one: Numbers, other: Numbers, colour: str, width: float) -> None:
+        self.line([one[0], other[0]], [one[1], other[1]], colour, width)
+
     def area(
         self, xs: Numbers, ys: Numbers, colour: str = GREEN, opacity: float = 0.15, tip: str = ""
     ) -> None:

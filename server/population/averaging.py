@@ -133,12 +133,12 @@ def fit_default(histories: Histories) -> Fit:
         )
     catches = histories.caught.sum(axis=0)
     candidates = fit_candidates(histories.frequencies[None, 1:], catches[None], relative_effort(histories))
-    alone = [candidates.average(only[None])[:, 0] for only in np.eye(len(CANDIDATES))]
+    alone = [candidates.average(only[None])[:, 0].tolist() for only in np.eye(len(CANDIDATES))]
     columns = zip(CANDIDATES, alone, candidates.aicc[0], candidates.weights[0], strict=True)
     rows = sorted(
         (
-            ModelRow(name, *ends.tolist(), float(aicc), float(w))
-            for name, ends, aicc, w in columns
+            ModelRow(name, estimate, low, high, float(aicc), float(weight))
+            for name, (estimate, low, high), aicc, weight in columns
             if aicc < 1e6
         ),
         key=lambda row: row.aicc or 0,

@@ -103,6 +103,6 @@ def best_by_aicc(
     rows = []
     for label, weight in sorted(akaike_weights(aiccs).items(), key=lambda item: aiccs[item[0]]):
         name, main = next(iter(fits[label].parameters.items()))
-        ends = (None, None, None) if "[" in name else (main.estimate, main.low, main.high)
-        rows.append(ModelRow(label, *ends, aiccs[label], weight))
+        row = ModelRow(label) if "[" in name else ModelRow(label, main.estimate, main.low, main.high)
+        rows.append(replace(row, aicc=aiccs[label], weight=weight))
     return next(variant for variant in variants if variant.label == rows[0].model), (*rows, *failures)

@@ -192,8 +192,8 @@ def fit_huggins(histories: Histories, formulas: formula.Formulas | None = None) 
     times = {"time": formula.numbered(occasions), "trend": np.arange(occasions, dtype=float)}
     table = formula.crossed((kinds, len(sizes)), (_BEHAVIOUR, 2), (times, occasions))
     caught, uncaught = np.zeros((2, len(sizes), 2, occasions))
-    for total, trials in zip((caught, uncaught), _trials(histories), strict=True):
-        np.add.at(total, kind, trials)
+    for tally, trials in zip((caught, uncaught), _trials(histories), strict=True):
+        np.add.at(tally, kind, trials)
     p = formula.predictor("p", "logit", depends, table, caught.size)
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:

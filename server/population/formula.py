@@ -74,7 +74,7 @@ class Predictor:
     """One parameter's linear model. `span` is where its coefficients lie in the vector of all of them.
 
     Attributes:
-        matrix: (rows, coefficients). Numeric columns are standardised, which the search needs.
+        matrix: (rows, coefficients). Columns are standardised for the search, unless of small integers.
         to_raw: Turns coefficients into those of the columns as the user gave them.
         labels: The combinations of factor levels that are reported; `typical` holds their design rows,
             with numeric variables at their means.
@@ -118,9 +118,10 @@ def predictor(
     levels = {variable: list(dict.fromkeys(values.tolist())) for variable, values in factors.items()}
     columns, matrix = _columns(name, formula, used, levels, rows)
     to_raw = np.eye(len(columns))
-    for column in np.flatnonzero(((matrix != 0) & (matrix != 1)).any(axis=0)):
-        spread = matrix[:, column].std() or 1.0
-        to_raw[[0, column], column] = -matrix[:, column].mean() / spread, 1 / spread
+    for column, values in enumerate(matrix.T):
+        if not set(np.unique(values)) <= {0, 1, 2, 3, 4}:
+            spread = values.std() or 1.0
+            to_raw[0, column], to_raw[column, column] = -values.mean() / spread, 1 / spread
     shown, kind = distinct(factors, rows)
     count = int(kind.max()) + 1
     means = {variable: np.full(count, used[variable].mean()) for variable in used if variable not in factors}

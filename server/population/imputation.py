@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import gammaln
+from scipy.special import gammaln, softmax
 
 from fieldstation.server.population.links import NEW, Links
 from fieldstation.server.population.survey import Place, Sighting
@@ -19,9 +19,14 @@ from fieldstation.server.population.survey import Place, Sighting
 _SWEEPS = 12
 # The chance of "some other known animal" is spread over this many, picked afresh in each sweep.
 _OTHERS = 4
-# Gamma shapes, from animals that are all alike to very unequal ones, and their prior.
+# Gamma shapes, from animals that are all alike to very unequal ones, and their prior. Repeats that the
+# matcher missed look like animals that are seldom seen, so it takes clear evidence to believe in the latter.
 _SHAPES = np.array([500, 10, 5, 3, 2, 1.4, 1, 0.7])
-_SHAPE_PRIOR = np.array([7, 1, 1, 1, 1, 1, 1, 1])
+_SHAPE_PRIOR = np.array([100, 2, 2, 1, 1, 0.5, 0.25, 0.1])
+# Poor photos cluster by animal, so those that never got into the catalogue may have more than their share of
+# the unsure sightings. By how much is drawn too; otherwise such sightings would pass for many unseen animals.
+_BOOSTS = np.array([1, 2, 4, 8, 16])
+_BOOST_PRIOR = np.array([2, 2, 2, 1, 1])
 _TINY = 1e-200
 
 
@@ -82,7 +87,8 @@ class _State:
     Attributes:
         carried: The sightings in a node and in all that hangs from it, and `against` their summed evidence.
         loose: Which unsure sightings are of animals that are not in the catalogue.
-        unseen: For each chain, how many such animals there are; `shape` indexes its gamma shape.
+        unseen: For each chain, how many such animals there are; `shape` indexes its gamma shape, and
+            `boost` is one of _BOOSTS.
     """
 
     parent: np.ndarray
@@ -92,6 +98,7 @@ class _State:
     loose: np.ndarray
     unseen: np.ndarray
     shape: np.ndarray
+    boost: np.ndarray
 
 
 def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: int) -> Catalogues:
@@ -104,7 +111,7 @@ def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: in
     stated = np.c_[links.chances, np.repeat(links.other[:, None] / _OTHERS, _OTHERS, axis=1), links.new]
     rescaled = np.isfinite(links.prior_odds_new)
     unlisted = np.zeros((count, len(doubtful)), bool)
-    state = _state(rng, links, np.tile(links.parent, (count, 1)), rising, started=False)
+    state = _state(rng, links, np.tile(links.parent, (count, 1)), rising, None)
     for _ in range(_SWEEPS):
         current = state.parent[:, doubtful]
         targets[..., listed:-1] = rng.integers(
@@ -123,7 +130,7 @@ def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: in
         unlisted = np.where(allowed, (choice >= listed) & (wanted != NEW), unlisted)
         parent = state.parent.copy()
         parent[:, doubtful] = np.where(allowed, wanted, current)
-        moved, state = state.carried[:, doubtful, None], _state(rng, links, parent, rising, started=True)
+        moved, state = state.carried[:, doubtful, None], _state(rng, links, parent, rising, state)
     animal = state.root.copy()
     _group_strangers(rng, animal[:, links.catalogued :], state, place[links.catalogued :], near)
     return Catalogues(
@@ -132,7 +139,7 @@ def draw_catalogues(links: Links, where: np.ndarray, near: np.ndarray, count: in
 
 
 def _state(
-    rng: np.random.Generator, links: Links, parent: np.ndarray, rising: np.ndarray, started: bool
+    rng: np.random.Generator, links: Links, parent: np.ndarray, rising: np.ndarray, before: _State | None
 ) -> _State:
     """Follow the links to their roots, and draw a population to suit them."""
     chains, nodes = parent.shape
@@ -147,9 +154,10 @@ def _state(
         climbing = climbing[up[root[climbing]] != NEW]
     carried, against = (total.reshape(chains, nodes) for total in sums)
     # At first the unsure sightings are left out, and not taken for so many new animals.
-    loose = (parent[:, links.catalogued :] == NEW) & started
+    loose = (parent[:, links.catalogued :] == NEW) & (before is not None)
     sizes = np.where(parent == NEW, carried, 0)[:, : links.catalogued]
-    population = _draw_population(rng, sizes, loose.sum(axis=1), rising)
+    unsure, boost = (loose.shape[1], before.boost) if before else (0, np.ones(chains))
+    population = _draw_population(rng, sizes, loose.sum(axis=1), unsure, boost, rising)
     return _State(parent, (root % nodes).reshape(chains, nodes), carried, against, loose, *population)
 
 
@@ -169,12 +177,14 @@ def _fit(
     joined = np.maximum(state.carried[chains, animal] - is_own * moved, 1)
     shape = state.shape[:, None, None]
     log_fit = rising[shape, joined + moved] - rising[shape, joined] - rising[shape, moved]
-    # A link's probability is about one photo and one individual. The photos that hang from it failed to
-    # match that individual, and all of them failed to match whatever else has joined it. Without this, one
-    # poor photo would tie any number of clearly different animals together. The vaguer side sets the limit.
-    own = links.against[links.head[doubtful], None]
+    # A link's probability weighs one sighting, or a founder's whole individual, against another individual.
+    # Whatever else has joined either side failed to match the other. Without this, one poor photo would tie
+    # any number of clearly different animals together. The vaguer side limits the evidence.
     at_home = links.founder[targets] == links.founder[doubtful, None]
     individuals = np.bincount(links.founder[: links.catalogued], _own_evidence(links)[: links.catalogued])
+    own = np.where(
+        doubtful < links.founders, individuals[links.founder[doubtful]], links.against[links.head[doubtful]]
+    )[:, None]
     individual = individuals[links.founder[targets]] - at_home * moving
     newcomers = state.against[chains, animal] - is_own * moving - individual
     log_fit += np.minimum(np.maximum(moving - own, individual), 0) * ~at_home
@@ -209,29 +219,38 @@ def _log_rising(base: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 def _draw_population(
-    rng: np.random.Generator, sizes: np.ndarray, loose: np.ndarray, rising: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each chain, how many animals are not in the catalogue, and which of the gamma shapes holds.
+    rng: np.random.Generator,
+    sizes: np.ndarray,
+    loose: np.ndarray,
+    unsure: int,
+    boost: np.ndarray,
+    rising: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each chain: how many animals are not in the catalogue, the gamma shape's index, and their boost.
 
-    `sizes` are the catalogued animals' sightings, and `loose` counts those of the other animals.
+    `sizes` are the catalogued animals' sightings. Of the `unsure` sightings, `loose` are of the others.
     """
-    seen, sightings = (sizes > 0).sum(axis=1)[:, None, None], (sizes.sum(axis=1) + loose)[:, None, None]
-    edges = np.unique(np.geomspace(1, 20 * seen.max() + 20, 60).astype(int)) - 1
+    seen, loose = (sizes > 0).sum(axis=1)[:, None, None], loose[:, None, None]
+    sure = sizes.sum(axis=1)[:, None, None] + loose - unsure
+
+    def of_unsure(unseen: np.ndarray, shape: np.ndarray, boost: np.ndarray) -> np.ndarray:
+        outside = boost * unseen * shape
+        return _log_rising(outside, loose) - _log_rising(outside + seen * shape + sure, np.array(unsure))
+
+    edges = np.unique(np.geomspace(1, 20 * seen.max() + 20, 50).astype(int)) - 1
     # One random point in each step of the grid, so that over the sweeps every number can be drawn.
-    unseen, widths = rng.integers(edges[:-1], edges[1:]), np.diff(edges)
-    total, shapes = seen + unseen, _SHAPES[:, None]
+    grid, widths = rng.integers(edges[:-1], edges[1:]), np.diff(edges)
     log_weights = (
-        gammaln(total)
-        - gammaln(unseen + 1)
-        + np.log(widths * _SHAPE_PRIOR[:, None])  # a prior of 1 / N
+        gammaln(seen + grid)  # with a prior of 1 / N
+        - gammaln(grid + 1)
+        + np.log(widths * _SHAPE_PRIOR[:, None])
         + rising[:, sizes].sum(axis=2).T[..., None]
-        + _log_rising(unseen * shapes, loose[:, None, None])
-        - _log_rising(total * shapes, sightings)
-    ).reshape(len(sizes), -1)
-    shape, step = np.divmod(
-        _pick(rng, np.exp(log_weights - log_weights.max(axis=1, keepdims=True))), len(unseen)
+        - _log_rising((seen + grid) * _SHAPES[:, None], sure)
+        + (of_unsure(grid, _SHAPES[:, None], boost[:, None, None]) if unsure else 0)
     )
-    return unseen[step], shape
+    shape, step = np.divmod(_pick(rng, softmax(log_weights.reshape(len(sizes), -1), axis=1)), len(grid))
+    by_boost = of_unsure(grid[step, None, None], _SHAPES[shape, None, None], _BOOSTS)[:, 0]
+    return grid[step], shape, _BOOSTS[_pick(rng, softmax(by_boost, axis=1) * _BOOST_PRIOR)]
 
 
 def _room(links: Links, state: _State) -> np.ndarray:
@@ -239,9 +258,10 @@ def _room(links: Links, state: _State) -> np.ndarray:
     unseen, shape, loose = state.unseen, _SHAPES[state.shape, None], state.loose.sum(axis=1)[:, None]
     spare, is_new = unseen[:, None] + np.arange(2), state.parent[:, links.doubtful] == NEW
     unsure = links.doubtful >= links.catalogued
+    each = shape * state.boost[:, None]
     # Founding an animal takes it away from those that the loose sightings may belong to.
-    founding = spare * np.exp(_log_rising((spare - 1) * shape, loose) - _log_rising(spare * shape, loose))
-    joining = unseen[:, None] + np.maximum(loose - is_new, 0) / shape
+    founding = spare * np.exp(_log_rising((spare - 1) * each, loose) - _log_rising(spare * each, loose))
+    joining = (unseen * state.boost)[:, None] + np.maximum(loose - is_new, 0) / shape
     return np.where(unsure, joining, np.take_along_axis(founding, is_new.astype(int), axis=1))
 
 
@@ -252,7 +272,7 @@ def _group_strangers(
 
     The matcher never compared them with each other, so nothing says that they all differ.
     """
-    loose, unseen, shape = state.loose, state.unseen, _SHAPES[state.shape]
+    loose, unseen, shape = state.loose, state.unseen, _SHAPES[state.shape] * state.boost
     order, chains = np.argsort(~loose, axis=1, kind="stable"), np.arange(len(animal))
     strangers, counts = np.ones(len(animal)), loose.sum(axis=1)
     for turn in range(1, counts.max(initial=0)):

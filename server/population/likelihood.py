@@ -153,8 +153,8 @@ def _hessian(objective: Objective, x: np.ndarray, gradient: np.ndarray) -> np.nd
         return (
             np.array([objective.evaluate(x + step)[1] - gradient for step in axes * steps]) / steps[:, None]
         )
-    ends = [[objective.evaluate(x + side * 1e-3 * axis)[1] for axis in axes] for side in (1, -1)]
-    return np.subtract(*ends) / 2e-3
+    ends = np.array([[objective.evaluate(x + side * 1e-3 * axis)[1] for axis in axes] for side in (1, -1)])
+    return (ends[0] - ends[1]) / 2e-3
 
 
 def profile_interval(objective: Objective, optimum: Optimum, reach: tuple[float, float]) -> list[float]:

@@ -5,7 +5,7 @@ Following links gives the animals. When a doubtful link changes, the sightings t
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,7 +74,8 @@ def link_sightings(sightings: Sequence[Sighting], false_new: Mapping[str, float]
     rank = {k: position for position, k in enumerate([*founder.values(), *later, *unsure])}
     keyed = {sighting.key: k for k, sighting in enumerate(sightings) if sighting.individual is not None}
     node = np.zeros(len(sightings), int)
-    heads, parents, doubtful = [], [], {}
+    heads: list[int] = []
+    parents, doubtful = [], {}
     for k in rank:
         sighting = sightings[k]
         earlier = {
@@ -110,7 +111,7 @@ def link_sightings(sightings: Sequence[Sighting], false_new: Mapping[str, float]
         np.array(
             [node[founder[name]] if (name := sightings[k].individual) is not None else NEW for k in heads]
         ),
-        _against(sightings, sorted(firsts)),
+        _against(sightings, firsts),
         np.array(list(doubtful), int),
         targets,
         chances,
@@ -134,25 +135,27 @@ def _founders(sightings: Sequence[Sighting]) -> dict[str, int]:
             own[sighting.individual].append((matched, k))
     founder = {individual: min(members)[1] for individual, members in own.items()}
     graph = nx.DiGraph()
-    graph.add_nodes_from(founder)
+    # The odds of a new animal grow with the gallery, so they tell the order in which the matcher worked.
+    graph.add_nodes_from(sorted(founder, key=lambda name: sightings[founder[name]].prior_odds_new or 0))
     for individual, k in founder.items():
         likely = [c.individual for c in sightings[k].candidates if c.probability >= SURE]
         graph.add_edges_from((individual, other) for other in likely if other in founder)
     return {individual: founder[individual] for individual in nx.dfs_postorder_nodes(graph)}
 
 
-def _against(sightings: Sequence[Sighting], firsts: Sequence[int]) -> np.ndarray:
+def _against(sightings: Sequence[Sighting], firsts: Collection[int]) -> np.ndarray:
     """The log likelihood ratio of each sighting against the animals that were not among its candidates.
 
     It is 0 for one that resembles two individuals, which may be one. Where it is unknown, it is the median.
     """
+    galleries = sorted(sightings[k].prior_odds_new or 0 for k in firsts)
     ratios = np.full(len(sightings), np.nan)
     for k, sighting in enumerate(sightings):
         if not (sighting.prior_odds_new and sighting.candidates and sighting.probability_new is not None):
             continue
         chances = sorted(candidate.probability for candidate in sighting.candidates)
         scale = sighting.prior_odds_new / max(sighting.probability_new, 1e-12)
-        compared = len(firsts) if sighting.individual is None else bisect_left(firsts, k)
+        compared = bisect_left(galleries, sighting.prior_odds_new)
         rest = (1 - sum(chances) - sighting.probability_new) / max(compared - len(chances), 1)
         if len(chances) > 1 and chances[-2] * scale > 20:
             ratios[k] = 1

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from fieldstation.core.captures import Detector, Histories, Session, Traps
 from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
@@ -14,6 +15,8 @@ from fieldstation.server.population.survey import Candidate, Place, Sighting, Su
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 # The simulated matcher's guess at the chance that a sighting shows a new animal.
 _PRIOR_NEW = 0.3
+# The share of pairs of one animal whose photos have nothing in common, as when it has turned.
+_MISSED = 0.03
 
 
 def simulate_closed(
@@ -96,45 +99,57 @@ def poor_photos(rng: np.random.Generator, survey: Survey, share: float) -> np.nd
 
 
 def simulate_matcher(rng: np.random.Generator, survey: Survey, poor_share: float, sure: float = 0) -> Survey:
-    """The survey as an imperfect matcher would catalogue it, one sighting after another.
+    """The survey as an imperfect matcher would catalogue it.
 
-    A pair's score is normal, higher by up to 6 standard deviations if both photos show one animal, and by
-    only 2.5 if one is poor. The likeliest answer is taken if its probability reaches `sure`.
+    A pair's score is normal, and higher by 6 standard deviations if both photos show one animal; by only 2.5
+    if one is poor. Each sighting in turn takes its likeliest answer, if that probability reaches `sure`.
+    Then, as in the real matcher, it is weighed against the finished catalogue, and each individual against
+    those that were seen more often.
     """
     truth = np.array([s.individual for s in survey.sightings])
     clarity = np.where(poor_photos(rng, survey, poor_share), 2.5 / 6, 1)
     gap = 6 * np.outer(clarity, clarity)
-    ratios = np.exp(gap * (rng.standard_normal(gap.shape) + gap * (truth[:, None] == truth)) - gap**2 / 2)
+    alike = (truth[:, None] == truth) & (rng.random(gap.shape) >= _MISSED)
+    scores = gap * (rng.standard_normal(gap.shape) + gap * alike) - gap**2 / 2
+    evidence = np.tril(np.logaddexp(np.log(_MISSED), np.log1p(-_MISSED) + scores), -1)
+    evidence += evidence.T
     given = np.full(len(truth), -1)
-    sightings, false_new = list(survey.sightings), {}
     for k in range(len(truth)):
-        sightings[k], chances = _matched(survey, k, ratios[k], given)
-        if chances.max() >= sure:
-            given[k] = chances.argmax()
-            name = f"individual {given[k]}"
-            sightings[k] = replace(sightings[k], individual=name, probability=float(chances.max()))
-            false_new.setdefault(name, 1 - float(chances.max()))
-    for k in np.flatnonzero(given < 0):
-        sightings[k] = _matched(survey, k, ratios[k], given)[0]
+        chances = _chances(evidence[k], given)[0]
+        given[k] = chances.argmax() if chances.max() >= sure else -1
+    seniority = np.argsort(-np.bincount(given[given >= 0]), kind="stable").argsort()
+    given = np.where(given >= 0, seniority[given], -1)
+    sightings, false_new = [], {}
+    for k, (sighting, own) in enumerate(zip(survey.sightings, given, strict=True)):
+        name = f"individual {own}" if own >= 0 else None
+        founds = name is not None and name not in false_new
+        rivals = np.where(given < own if founds else np.arange(len(given)) != k, given, -1)
+        compared = evidence[given == own].sum(axis=0) if founds else evidence[k]
+        chances, odds_new = _chances(compared, rivals)
+        candidates = tuple(
+            Candidate(
+                f"individual {best}",
+                float(chances[best]),
+                survey.sightings[np.where(rivals == best, compared, -np.inf).argmax()].key,
+            )
+            for best in np.argsort(-chances[:-1])[:5]
+        )
+        if founds:
+            false_new[str(name)] = 1 - float(chances[-1])
+        matched = replace(sighting, individual=name, probability=float(chances[-1 if founds else own]))
+        sightings.append(
+            replace(
+                matched, candidates=candidates, probability_new=float(chances[-1]), prior_odds_new=odds_new
+            )
+        )
     return replace(survey, sightings=tuple(sightings), false_new=false_new)
 
 
-def _matched(survey: Survey, k: int, ratios: np.ndarray, given: np.ndarray) -> tuple[Sighting, np.ndarray]:
-    """The unnamed sighting with its candidates, and the chances of each individual, then of a new one."""
-    filed = np.flatnonzero(given >= 0)
-    evidence = np.bincount(given[filed], ratios[filed]) / np.bincount(given[filed])
-    odds_new = _PRIOR_NEW / (1 - _PRIOR_NEW) * max(len(evidence), 1)
-    chances = np.r_[evidence, odds_new] / (evidence.sum() + odds_new)
-    candidates = tuple(
-        Candidate(
-            f"individual {best}",
-            float(chances[best]),
-            survey.sightings[(ratios * (given == best)).argmax()].key,
-        )
-        for best in np.argsort(-evidence)[:5]
-    )
-    sighting = replace(survey.sightings[k], individual=None, candidates=candidates)
-    return replace(sighting, probability_new=float(chances[-1]), prior_odds_new=odds_new), chances
+def _chances(evidence: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, float]:
+    """From log likelihood ratios with each photo: the chances of each individual, then of a new one."""
+    totals = np.bincount(given[given >= 0], evidence[given >= 0])
+    odds_new = _PRIOR_NEW / (1 - _PRIOR_NEW) * max(len(totals), 1)
+    return softmax(np.r_[totals, np.log(odds_new)]), odds_new
 
 
 def wrong_share(truth: Survey, catalogued: Survey) -> float:

@@ -34,7 +34,7 @@ def literal_loglik(session, mask, detector, function, x):
         x[0] + x[1] * (mask.xy[:, 0] - mask.xy[:, 0].mean()) / mask.xy[:, 0].std() + math.log(mask.cell_ha)
     )
     bait, trend = session.traps.covariates["bait"][:, None], np.arange(session.occasions)
-    bait, trend = (bait - bait.mean()) / bait.std(), (trend - trend.mean()) / trend.std()
+    bait = (bait - bait.mean()) / bait.std()
 
     def by_cell(counts, lost):
         total = 0

@@ -1,0 +1,160 @@
+"""Bias, coverage and width of the default estimate when identities are wrong, beside the naive figure.
+
+Most cases use a simulated matcher. `zebra` and `cats` deal real photos out as simulated surveys, spoil some
+(mostly those of certain animals), and catalogue them with the real matcher.
+"""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from harness import arguments
+from PIL import Image, ImageFilter
+from threadpoolctl import threadpool_limits
+
+from fieldstation.core.photos import find_media, read_photo
+from fieldstation.models.defaults import default_embedder
+from fieldstation.models.identify.describe import Describer, Description
+from fieldstation.models.identify.grouping import group_observations
+from fieldstation.models.identify.observation import Observation
+from fieldstation.server.population.default import estimate_survey
+from fieldstation.server.population.simulate import (
+    poor_photos,
+    simulate_matcher,
+    simulate_survey,
+    wrong_share,
+)
+from fieldstation.server.population.survey import Candidate, Survey
+
+DAYS = 20
+# Animals, sightings of each, CV of their rates, share of poor photos, and the probability that a match needs.
+SIMULATED = {
+    "usual": (150, 1.5, 0, 0.205, 0),
+    "unsure": (150, 1.5, 0, 0.13, 0.7),
+    "unequal": (150, 1.5, 0.5, 0.225, 0),
+    "dense": (100, 2.5, 0, 0.195, 0),
+}
+# Folders of photos, sightings of each animal, and the share of photos that are spoilt.
+REAL = {"zebra": (("zebra/gallery", "zebra/queries"), 2.5, 0.125), "cats": (("cat-faces/queries",), 3.5, 0.0)}
+# Only so many of each animal's photos are spoilt and described, and poor sightings are dealt from them.
+SPOILT_EACH = 3
+
+
+def report(name: str, animals: int, pairs: Iterable[tuple[Survey, Survey]]) -> None:
+    """Score surveys, each given with its true identities and as catalogued."""
+    wrong, rows = [], []
+    for truth, catalogued in pairs:
+        ideal, ours = estimate_survey(truth), estimate_survey(catalogued)
+        wrong.append(wrong_share(truth, catalogued))
+        if ideal.estimate and ours.naive:
+            rows.append([(each.estimate, each.low, each.high) for each in (ideal, ours, ours.naive)])
+    print(
+        f"{name}: {len(wrong)} surveys, {np.mean(wrong):.1%} misfiled or unsure, "
+        f"{len(wrong) - len(rows)} gave no number"
+    )
+    if not rows:
+        return
+    estimate, low, high = np.array(rows).T
+    widths = np.median(high - low, axis=1)
+    for k, label in enumerate(("true identities", "ours", "naive")):
+        held = ((low[k] <= animals) & (animals <= high[k])).mean()
+        print(
+            f"  {label:16} bias {estimate[k].mean() / animals - 1:+.1%}  coverage {held:.1%}  width "
+            f"{widths[k] / widths[0]:.2f}x",
+            flush=True,
+        )
+
+
+def simulated(name: str, runs: int) -> Iterator[tuple[Survey, Survey]]:
+    animals, each, spread, poor, sure = SIMULATED[name]
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        truth = simulate_survey(rng, animals, DAYS, each, spread)
+        yield truth, simulate_matcher(rng, truth, poor, sure)
+
+
+class Album:
+    """Real photos by animal. Descriptions and comparisons are made once, and kept in the file `cache`."""
+
+    def __init__(self, folders: Iterable[Path], cache: Path) -> None:
+        self.cache, self.describer = cache, Describer(default_embedder(), 1)
+        self.saved: dict[str, bytes] = pickle.loads(cache.read_bytes()) if cache.exists() else {}
+        photos = defaultdict(list)
+        for path in (path for folder in folders for path in find_media(folder)):
+            photos[path.parent.name].append(path)
+        self.animals = list(photos.values())
+
+    def description(self, animal: int, photo: int, poor: bool) -> Description:
+        path = self.animals[animal][photo]
+        key = f"{self.describer.space} {'/'.join(path.parts[-3:])} {poor}"
+        if key not in self.saved:
+            image = Image.fromarray(read_photo(path))
+            if poor:  # from far away to very far, and out of focus
+                width = (150, 100, 64)[photo]
+                image = image.resize((width, width * image.height // image.width)).filter(
+                    ImageFilter.GaussianBlur(1)
+                )
+            self.saved[key] = self.describer.describe(np.asarray(image)).to_bytes()
+        return Description.from_bytes(self.saved[key])
+
+    def survey(self, rng: np.random.Generator, each: float, poor_share: float) -> tuple[Survey, Survey]:
+        """No photo is used twice, so a sighting for which its animal has none left is dropped."""
+        truth = simulate_survey(rng, len(self.animals), DAYS, each)
+        poor = poor_photos(rng, truth, poor_share) if poor_share else np.zeros(len(truth.sightings), bool)
+        unused = [rng.permutation(len(photos)).tolist() for photos in self.animals]
+        observations = {}
+        for k in np.argsort(~poor, kind="stable"):
+            sighting = truth.sightings[k]
+            animal = int(str(sighting.individual).split()[1])
+            if left := [photo for photo in unused[animal] if photo < SPOILT_EACH or not poor[k]]:
+                unused[animal].remove(left[0])
+                described = (self.description(animal, left[0], bool(poor[k])),)
+                observations[sighting.key] = Observation(
+                    sighting.key, described, sighting.time, encounter=sighting.encounter
+                )
+        truth = replace(truth, sightings=tuple(s for s in truth.sightings if s.key in observations))
+        grouping = group_observations(observations.values(), evidence=self.saved)
+        sightings = tuple(
+            replace(
+                sighting,
+                individual=(match := grouping.matches[sighting.key]).individual,
+                probability=match.probability,
+                candidates=tuple(Candidate(c.individual, c.probability, c.via) for c in match.candidates),
+                flank=match.flank,
+                probability_new=match.probability_new,
+                prior_odds_new=match.prior_odds_new,
+            )
+            for sighting in truth.sightings
+        )
+        return truth, replace(truth, sightings=sightings, false_new=grouping.false_new)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("cases", nargs="+", choices=[*SIMULATED, *REAL])
+    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument(
+        "--work", type=Path, default=Path("build/population"), help="where descriptions are kept"
+    )
+    args = parser.parse_args()
+    threadpool_limits(1)
+    for name in args.cases:
+        if name in SIMULATED:
+            report(name, SIMULATED[name][0], simulated(name, args.runs))
+            continue
+        folders, each, poor = REAL[name]
+        args.work.mkdir(parents=True, exist_ok=True)
+        album = Album((args.data / "identity" / folder for folder in folders), args.work / f"{name}.pickle")
+        report(
+            name,
+            len(album.animals),
+            (album.survey(np.random.default_rng(seed), each, poor) for seed in range(args.runs)),
+        )
+        album.cache.write_bytes(pickle.dumps(album.saved))
+
+
+if __name__ == "__main__":
+    main()
