@@ -14,6 +14,7 @@ from pyproj.exceptions import ProjError
 from rasterio.features import rasterize
 from rasterio.transform import Affine
 from rasterio.warp import transform_geom
+from scipy import ndimage
 from sklearn.ensemble import ExtraTreesClassifier
 
 from fieldstation.core.errors import InputError
@@ -82,6 +83,11 @@ def classify_ground(orthomosaic: Path, grid: Grid, strokes_path: Path, out: Path
     with rasterio.open(orthomosaic) as raster:
         long_side = min(_LONG_SIDE, int(max(raster.shape) * raster.res[0] / _FINEST_M) + 1)
     picture, extent = read_overview(orthomosaic, grid, long_side)
+    # The black outside would look like texture along the map's edge, so the nearest colour takes its place.
+    nearest = ndimage.distance_transform_edt(
+        picture[..., 3] < 255, return_distances=False, return_indices=True
+    )
+    picture[..., :3] = picture[*nearest, :3]
     place = Affine(
         extent.cell_m, 0, extent.west + grid.origin[0], 0, -extent.cell_m, extent.north + grid.origin[1]
     )

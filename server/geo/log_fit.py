@@ -108,7 +108,7 @@ def find_offset_s(footage: Footage, log: FlightLog) -> tuple[float, str | None]:
         fitting_s = claimed_s[_compare(path, log, claimed_s)[0] <= as_good]
         if len(fitting_s) == 1 and misfits[best] < _GOOD_MISFIT:
             return float(fitting_s[0]), None
-        # A tilted camera fits only loosely, and best at a wrong offset. That is no ground to overrule the log.
+        # A tilted camera fits only loosely, and best at a wrong offset. That cannot overrule the log.
         if (
             stated_s is not None
             and _CLOSE_MISFIT < misfits[best] < _GOOD_MISFIT

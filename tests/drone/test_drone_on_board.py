@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import threading
 import time
@@ -16,7 +17,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.flight import NUMBERS, Fix, distance_m
 from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.legs import Flight, Leg, Packed
-from fieldstation.core.photos import decode_jpeg
+from fieldstation.core.photos import decode_jpeg, read_photo
 from fieldstation.core.video import Frame, read_frames, write_video
 from fieldstation.device.drone.eyes import Eyes
 from fieldstation.device.drone.link import TelemetryLink
@@ -200,6 +201,20 @@ def test_the_profile_watches_a_live_source_with_the_general_detector(data, tmp_p
     last = {entry.kind: entry.body for entry in store.entries()}
     assert beats and Flight.model_validate_json(last["flight"]).legs >= 1
     assert {"camera", "media", "worked", "flight_anchor", "flight_leg", "flight_track"} <= set(last)
+
+
+def test_a_classifier_names_a_track(cli, data, tmp_path):
+    photos = {
+        name: sorted((data / "identity" / name / "gallery").glob("*/*"))[::9]
+        for name in ("zebra", "cat-faces")
+    }
+    for name, paths in photos.items():
+        (tmp_path / "examples" / name).mkdir(parents=True)
+        for number, path in enumerate(paths[:5]):
+            shutil.copy(path, tmp_path / "examples" / name / f"{number}{path.suffix}")
+    cli("train", "classifier", tmp_path / "examples", "--crops", "--out", tmp_path / "bundle")
+    eyes = Eyes(DroneSettings(classifier=tmp_path / "bundle"), TRUTH)
+    assert [eyes.species(read_photo(paths[8]), 0) for paths in photos.values()] == list(photos)
 
 
 def test_a_malformed_telemetry_address_is_refused():
