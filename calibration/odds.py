@@ -22,17 +22,19 @@ Floats = NDArray[np.float64]
 
 # Each cue's general weight, and how far a population's own is expected to lie from it.
 LOOK_CUES = {
-    "look_over_rivals": (1.0, 3.0),
-    "look_over_neighbours": (0.5, 3.0),
-    "mean_look": (0.5, 3.0),
-    "closeness": (0.0, 2.0),
+    "look_over_rivals": (0.2, 4.0),
+    "look_over_neighbours": (0.0, 4.0),
+    "mean_look": (0.2, 4.0),
+    "closeness": (0.0, 3.0),
 }
-MISS_CUES = {"miss": (0.0, 1.5), "plainness": (1.0, 0.3), "chances": (-0.4, 0.4)}
+MISS_CUES = {"miss": (0.0, 3.0), "plainness": (1.0, 0.3), "chances": (-0.4, 0.5), "turned": (8.0, 5.0)}
 MARK_CUES = {
-    "marks": (-4.0, 5.0),
-    "over_chance": (7.0, 4.0),
-    "over_rivals": (6.0, 3.0),
-    "second_photo": (0.0, 2.0),
+    "marks": (-3.5, 5.0),
+    "over_chance": (4.0, 4.0),
+    "over_rivals": (7.0, 3.0),
+    "second_photo": (0.5, 2.0),
+    # Until labels show otherwise, a look may be the light or the ground, and only backs up markings.
+    "backing_look": (2.0, 2.0),
 }
 CUES = LOOK_CUES | MISS_CUES | MARK_CUES
 _GENERAL, _SPREAD = np.array(list(CUES.values())).T
@@ -67,6 +69,13 @@ class Odds:
     confidence: float = 0.9
     share_new: float = SHARE_NEW
     trials: int = 0
+
+    def among(self, share: float) -> "Odds":
+        """For a roster that holds only this `share` of the animals, so that a chance likeness is no
+        likelier.
+        """
+        weights = np.array(self.weights) + np.log(share) * (np.array(list(CUES)) == "marks")
+        return replace(self, weights=tuple(weights))
 
     def log_ratios(self, evidence: Evidence) -> Floats:
         return _log_ratios(np.array(self.weights), evidence.cues, evidence.overlap)[0]

@@ -1,8 +1,8 @@
 """An animal's coat as fields of oriented ridges, and the points on it that are worth remembering.
 
-Stripes and spots are thin structures. Shadows and outlines are steps, which a median filter keeps, so the
-difference from the median holds the markings alone. Every animal is first scaled to one size, which makes a
-search over scales needless.
+Markings are what differs from the local ground colour. A median ground follows shadows and outlines, and so
+removes them, but it also follows broad stripes; a mean ground does neither. A blend of the two serves thin
+and broad markings. Every animal is first scaled to one size, which makes a search over scales needless.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from fieldstation.models.identify.embedder import Vectors, resized, unit
 
 BODY_PX = 180  # the square root of a body's area, once scaled
 POINTS = 300
-GRID, CELL_PX = 7, 4.2  # a point's surroundings are read at GRID x GRID places, this far apart
+GRID, CELL_PX = 7, 2.8  # a point's surroundings are read at GRID x GRID places, this far apart
 RAW_WIDTH = GRID * GRID * 8
 _MASK_SIDE = 72
 _LONGEST_PX = 640
@@ -63,16 +63,24 @@ def read_coat(crop: Pixels, mask: Vectors) -> Coat:
     grey = resized(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), height, width)
     mask, trunk = (cv2.resize(plane, (width, height)) for plane in (mask, trunk))
     light = _log_light(grey)
-    ground = cv2.resize(cv2.medianBlur(resized(grey, height // 2, width // 2), 5), (width, height))
-    markings = cv2.GaussianBlur(light - _log_light(ground), (0, 0), 1.0)
+    half = resized(grey, height // 2, width // 2)
+    median = cv2.medianBlur(half, 5)
+    ground = 0.4 * _log_light(median) + 0.6 * cv2.GaussianBlur(_log_light(half), (0, 0), 3.0)
+    markings = cv2.GaussianBlur(light - cv2.resize(ground, (width, height)), (0, 0), 1.0)
     return Coat(
         _ridges(markings, mask),
-        _marked_points(markings, trunk * (mask > 0.5)) / np.float32(BODY_PX),
+        _marked_points(markings, np.sqrt(trunk) * (mask > 0.5)) / np.float32(BODY_PX),
         (width / BODY_PX, height / BODY_PX),
         body_px,
-        contrast=_contrast(grey, ground, trunk > 0.5),
+        contrast=_contrast(grey, cv2.resize(median, (width, height)), trunk > 0.5),
         sharpness=_sharpness(light, mask),
     )
+
+
+def random_warp(random: np.random.Generator, strength: float = 1.0) -> NDArray[np.float64]:
+    """A change of view, for `Coat.surroundings`: mostly the foreshortening of an animal that turns away."""
+    angle, wide, tall = strength * random.normal(0, [0.15, 0.3, 0.1])
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * np.exp([wide, tall])
 
 
 def _size_and_trunk(mask: Vectors, height: int, width: int) -> tuple[float, Vectors]:
@@ -114,7 +122,7 @@ def _marked_points(markings: Vectors, weight: Vectors) -> Vectors:
     fine = cv2.GaussianBlur(markings, (0, 0), 0.7)
     response = abs(fine - cv2.GaussianBlur(fine, (0, 0), 1.5))
     response *= weight / np.sqrt(cv2.blur(response, (29, 29)) + 0.005)
-    down, across = np.nonzero((response == cv2.dilate(response, np.ones((3, 3)))) & (response > 1e-3))
+    down, across = np.nonzero((response == cv2.dilate(response, np.ones((5, 5)))) & (response > 1e-3))
     best = np.argsort(-response[down, across], kind="stable")[:POINTS]
     return np.column_stack([across[best], down[best]]).astype(np.float32)
 

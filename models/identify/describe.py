@@ -20,7 +20,7 @@ from fieldstation.models.identify.threads import one_thread
 CROP_SIDE = 512  # a crop's long side; more pixels than this are wasted
 CROP_MARGIN = 0.05  # of the box's width and height, on each side
 LAYOUT = "animal"  # the network's outputs: an embedding, patch tokens, and the class token's attention
-METHOD = 1  # part of the space's name: raise it whenever a change here makes old descriptions incomparable
+METHOD = 2  # part of the space's name: raise it whenever a change here makes old descriptions incomparable
 THUMBNAIL_SIDE = 16
 _HEADER = struct.Struct("<20sHH7f")
 

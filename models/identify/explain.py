@@ -11,7 +11,7 @@ from fieldstation.models.identify.pattern import link
 _HEIGHT_PX = 360
 _WIDEST_PX = 900
 _LINES = 25
-_FULL_HEAT = 10.0  # a link's support in a sure match; a fixed scale, so that a weak match looks weak
+_FULL_HEAT = 8.0  # a link's support in a sure match; a fixed scale, so that a weak match looks weak
 _GLOW_PX = 12
 
 

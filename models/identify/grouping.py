@@ -26,9 +26,9 @@ from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
 from fieldstation.models.identify.trials import MOST_TRIED, calibrate
-from fieldstation.models.identify.weighing import decide, weigh
+from fieldstation.models.identify.weighing import Query, decide, weigh
 
-BEYOND_DOUBT = 2.2  # times the chance score
+BEYOND_DOUBT = 2.0  # times the chance score
 # Lower than a gallery's, because the risk is not hidden: it goes to the estimators as `false_new`.
 CONFIDENCE = 0.8
 _MOST_HINTS = 500
@@ -77,11 +77,17 @@ class _Season:
         self._hints = take_hints(self._same_scores(), different, self._crops.contrasts)
         self._roster = Roster(self._crops)
         self._odds = self._calibrate()
+        self._sets = self._by_seniority()
+        clear = [members for members in self._sets if any(map(shows_enough, members))]
+        self._clear_sets = len(clear)
+        self._set_of = {row: at for at, one in enumerate(clear) for row in comparisons.rows(one).tolist()}
 
     def grouping(self) -> Grouping:
         founded: dict[str, Match] = {}
-        for members in self._by_seniority():
-            if founding := self._place(members):
+        # Twice, as a set may match a photo that was placed after it.
+        for members in self._sets * 2:
+            placed = self._crops.rows_of[members[0].key][0] in self._roster.owner_of
+            if not placed and (founding := self._place(members)):
                 founded[_founder(members).key] = founding
         matches = {key: match for unit in self._given for key, match in self._matches(unit, founded).items()}
         false_new = {str(match.individual): 1 - match.probability for match in founded.values()}
@@ -185,10 +191,22 @@ class _Season:
         rows = (int(self._crops.rows_of[key][0]) for key in self._bonds.others(members))
         others = {self._roster.owner_of[row] for row in rows if row in self._roster.owner_of}
         hidden = np.concatenate([own, *(self._roster.members[other] for other in others)]).astype(np.intp)
-        query = replace(self._comparisons.query(usable), observations=best_first)
+        scores = self._comparisons.query(usable).scores
+        query = Query(best_first, scores, self._outsiders(scores, members))
         weighed = weigh(query, self._roster, self._hints, hidden)
+        odds = self._odds.among(min((len(self._roster.names) + 1) / (self._clear_sets + 1), 1))
         flank = self._crops.flank(members[0].descriptions[0])
-        return decide(weighed, self._odds, flaw(best_first[0]), not shows_enough(best_first[0]), flank)
+        return decide(weighed, odds, flaw(best_first[0]), not shows_enough(best_first[0]), flank)
+
+    def _outsiders(self, scores: Mapping[int, float], members: Sequence[Observation]) -> list[float]:
+        """The best score against each other set that is still to be placed."""
+        best = {
+            self._set_of[row]: score
+            for row, score in sorted(scores.items(), key=lambda item: item[1])
+            if row in self._set_of and row not in self._roster.owner_of
+        }
+        best.pop(self._set_of.get(self._crops.rows_of[members[0].key][0], -1), None)
+        return list(best.values())
 
     def _matches(self, unit: Sequence[Observation], founded: Mapping[str, Match]) -> dict[str, Match]:
         """For observations that a person or paired cameras tied together, or for one alone."""

@@ -21,7 +21,7 @@ _LEVELS = 254  # no part of a whitened unit vector comes near a half
 _LINKS = 80
 # In body sizes. Links nearer than _NEAR see the same marking; those beyond _FAR are bent apart by posture.
 _NEAR, _FAR, _SLACK = 0.08, 0.6, 0.02
-_STRETCH, _BEND = 0.33, 0.15  # how much two links may disagree for their distance: at first, and once aligned
+_STRETCH, _BEND = 0.5, 0.15  # how much two links may disagree for their distance: at first, and once aligned
 _OFF_CENTRE = 0.45  # a crop is centred on its animal, so a link that moves this far is to a companion
 
 
@@ -125,7 +125,7 @@ def _mutual_pairs(own: Vectors, theirs: Vectors) -> tuple[NDArray[np.intp], NDAr
     # A keypoint that resembles much of the other coat has to match the better.
     spreads = (np.einsum("ij,ij->i", cosines, cosines), np.einsum("ij,ij->j", cosines, cosines)[mates])
     chance = sum(np.sqrt(spread / POINTS) for spread in spreads) - 0.1
-    weights = np.maximum(best - np.maximum(chance, 0.1), 0) ** 2 * (best >= cosines.max(axis=0)[mates])
+    weights = np.maximum(best - np.maximum(chance, 0.1), 0) ** 3 * (best >= cosines.max(axis=0)[mates])
     kept = np.argpartition(-weights, _LINKS)[:_LINKS]
     return mates[kept], kept, weights[kept]
 

@@ -13,8 +13,8 @@ from fieldstation.models.identify.pattern import link
 SMALLEST_BODY_PX = 48
 BLURRED, SOFT = 0.36, 0.48  # of `Coat.sharpness`
 HALF_HIDDEN = 0.65  # of `Body.cut`
-CHANCE_SCORE = 10.0  # the pattern score that an animal's best few rivals commonly reach
-MATCHED = 1.5  # times the chance score
+CHANCE_SCORE = 7.0  # the pattern score that an animal's best few rivals commonly reach
+MATCHED = 1.3  # times the chance score
 # The fainter the markings, the likelier that two photos of one animal fail to match.
 _CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.5, 0.1, 0.04)
 _IMAGINED_PAIRS = 10
@@ -52,12 +52,12 @@ class Hints:
     least_miss: float = 0.0
     usual_contrast: float = 1.0
 
-    def miss_chance(self, contrasts: Floats) -> Floats:
+    def miss_chance(self, contrast: float) -> float:
         """One mottled photo does not make a plain species a marked one, so the usual contrast is a
         ceiling.
         """
-        by_contrast = np.interp(np.minimum(1.5 * contrasts, self.usual_contrast), _CONTRASTS, _MISSES)
-        return np.maximum(by_contrast, self.least_miss)
+        by_contrast = np.interp(min(1.5 * contrast, self.usual_contrast), _CONTRASTS, _MISSES)
+        return max(float(by_contrast), self.least_miss)
 
 
 def take_hints(same: Sequence[float], different: Sequence[float], contrasts: Floats) -> Hints:

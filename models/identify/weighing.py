@@ -14,21 +14,28 @@ from fieldstation.models.identify.observation import Candidate, Flank, Match, Ob
 from fieldstation.models.identify.quality import Hints
 from fieldstation.models.identify.roster import Lineup, Roster
 
+Cues = dict[str, Floats | float]
+
 RANKS = 5
+_SAME_ANGLE = 0.8  # cosine between two views
 _RIVALS = 3
 _MOST_POOLED = 12
 _FLAWED_STRENGTH = (
     0.1  # the calibration knows nothing of flawed crops, so their evidence only orders the candidates
 )
-_SLIGHTEST = 0.2  # of the chance score: below it, all scores say the same
+_SLIGHTEST = 0.05  # of the chance score: below it, all scores say the same
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    """Observations of one animal, and the pattern score of each crop that they were verified against."""
+    """Observations of one animal, and the pattern score of each crop that they were verified against.
+
+    `outsiders` are its best scores against animals that are not in the roster yet. They count as rivals.
+    """
 
     observations: Sequence[Observation]
     scores: Mapping[int, float]
+    outsiders: Sequence[float] = ()
 
     @property
     def descriptions(self) -> list[Description]:
@@ -74,19 +81,16 @@ def weigh(query: Query, roster: Roster, hints: Hints, hidden: Rows) -> Weighed:
     named[np.argsort(-best_look, kind="stable")[:RANKS]] = True
     nearest = seen.rows[np.lexsort((-seen.looks, seen.owners))[seen.starts]]
     marks, vias = _best_marks(scores, roster, individuals, nearest)
-    cues = np.column_stack(
-        [
-            *_look_cues(seen, best_look, _neighbours(roster, nearest, individuals, named, hidden)),
-            *_miss_cues(query, roster, seen, hints),
-            *_mark_cues(marks, hints.chance_score),
-        ]
-    )
-    rows = [cues[named], overlap(best_view[named]), np.ones(named.sum())]
+    cues = _look_cues(seen, best_look, _neighbours(roster, nearest, individuals, named, hidden))
+    cues |= _miss_cues(query, roster, seen, best_view, hints)
+    cues |= _mark_cues(marks, query.outsiders, hints.chance_score)
+    table = np.column_stack([np.broadcast_to(cues[name], len(individuals)) for name in CUES])
+    rows = [table[named], overlap(best_view[named]), np.ones(named.sum())]
     if not named.all():
         # The crowd's other members stand for all who were not shortlisted.
         unlisted = len(set(roster.crowd.owners.tolist()) - shortlisted)
         count = (~named).sum() * (len(roster.names) - len(shortlisted)) / unlisted
-        rest = (cues[~named].mean(axis=0), overlap(best_view[~named]).mean(), count)
+        rest = (table[~named].mean(axis=0), overlap(best_view[~named]).mean(), count)
         rows = [np.concatenate([listed, [summary]]) for listed, summary in zip(rows, rest, strict=True)]
     names = [roster.names[one] for one in individuals[named]]
     keys = [roster.crops.keys[row] for row in vias[named]]
@@ -146,7 +150,7 @@ def _rivals(values: Floats, padding: float) -> Floats:
     return (ranked.sum() - left_out) / _RIVALS
 
 
-def _look_cues(seen: _Seen, best: Floats, neighbours: Floats) -> list[Floats]:
+def _look_cues(seen: _Seen, best: Floats, neighbours: Floats) -> Cues:
     """In logs of cosine distance, so that they mean much the same for any embedder and species."""
 
     def closeness(cosines: Floats) -> Floats:
@@ -154,29 +158,43 @@ def _look_cues(seen: _Seen, best: Floats, neighbours: Floats) -> list[Floats]:
 
     mean = np.add.reduceat(seen.looks, seen.starts) / np.diff(seen.starts, append=len(seen.rows))
     near, typical = closeness(best), closeness(mean)
-    return [
-        near - _rivals(near, near.min()),
-        np.nan_to_num(near - closeness(neighbours)),
-        typical - _rivals(typical, typical.min()),
-        near - 1,
-    ]
+    return {
+        "look_over_rivals": near - _rivals(near, near.min()),
+        "look_over_neighbours": np.nan_to_num(near - closeness(neighbours)),
+        "mean_look": typical - _rivals(typical, typical.min()),
+        "closeness": near - 1,
+        "backing_look": np.minimum(near - _rivals(near, near.min()), 1),
+    }
 
 
-def _miss_cues(query: Query, roster: Roster, seen: _Seen, hints: Hints) -> list[Floats]:
-    facts = roster.crops.facts
-    contrast = np.maximum.reduceat(facts["contrast"][seen.rows], seen.starts)
-    contrast = np.minimum(contrast, max(one.contrast for one in query.descriptions))
+def _miss_cues(query: Query, roster: Roster, seen: _Seen, best_view: Floats, hints: Hints) -> Cues:
     # Frames of one encounter succeed or fail together, so it is encounters that are counted.
-    encounters = facts["encounter"][seen.rows] + 1j * seen.owners
+    encounters = roster.crops.facts["encounter"][seen.rows] + 1j * seen.owners
     _, which, frames = np.unique(encounters, return_inverse=True, return_counts=True)
     theirs = np.add.reduceat(overlap(seen.views) / frames[which], seen.starts)
     own = len({observation.encounter or observation.key for observation in query.observations})
-    return [np.ones(len(theirs)), np.log(hints.miss_chance(contrast)), np.log(np.maximum(own * theirs, 1))]
+    miss = hints.miss_chance(max(one.contrast for one in query.descriptions))
+    return {
+        "miss": 1.0,
+        "plainness": np.log(miss),
+        "chances": np.log(np.maximum(own * theirs, 1)),
+        # Another angle makes a miss likelier, up to a certainty.
+        "turned": np.clip(_SAME_ANGLE - best_view, 0, -np.log(miss) / CUES["turned"][0]),
+    }
 
 
-def _mark_cues(marks: Floats, chance_score: float) -> list[Floats]:
-    best, second = np.log(np.maximum(marks / chance_score, _SLIGHTEST)).T
-    return [np.ones(len(best)), best, best - _rivals(best, 0.0), np.maximum(second - _rivals(best, 0.0), 0)]
+def _mark_cues(marks: Floats, outsiders: Sequence[float], chance_score: float) -> Cues:
+    def over_chance(scores: Floats) -> Floats:
+        return np.log(np.maximum(scores / chance_score, _SLIGHTEST))
+
+    best, second = over_chance(marks).T
+    rivals = _rivals(np.append(best, over_chance(np.array(outsiders))), 0.0)[: len(best)]
+    return {
+        "marks": 1.0,
+        "over_chance": best,
+        "over_rivals": best - rivals,
+        "second_photo": np.maximum(second - rivals, 0),
+    }
 
 
 def decide(weighed: Weighed, odds: Odds, flaw: str | None, partial: bool, flank: Flank | None) -> Match:

@@ -6,13 +6,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from scipy.linalg import eigh
 from transformers import AutoModel
 
 from fieldstation.core.photos import Pixels
 from fieldstation.core.progress import notice
 from fieldstation.models.bundle import Bundle, Manifest
 from fieldstation.models.engines import Network
-from fieldstation.models.identify.coat import RAW_WIDTH, read_coat
+from fieldstation.models.identify.coat import BODY_PX, RAW_WIDTH, random_warp, read_coat
 from fieldstation.models.identify.describe import LAYOUT
 from fieldstation.models.identify.embedder import Vectors, unit
 from fieldstation.models.identify.pattern import PROJECTION, WIDTH, Projection
@@ -79,20 +80,23 @@ def cosine_with_float(checks: Sequence[Pixels]) -> Callable[[Network], float]:
 
 
 def general_projection() -> Projection:
-    """Whitens the surroundings of points on made-up stripes and spots, so it is fitted to no real species."""
+    """The directions in which markings differ most, and change least with the view (discriminant analysis).
+
+    They are found on made-up stripes and spots, and so are fitted to no real species.
+    """
     random = np.random.default_rng(0)
     mask = np.pad(np.ones((14, 14), np.float32), 1)
-    coats = (read_coat(made_up_coat(random), mask) for _ in range(_COATS))
-    mean, axes = whitening(np.concatenate([coat.surroundings(coat.points) for coat in coats]), WIDTH)
+    plain, changes = [], []
+    for coat in (read_coat(made_up_coat(random), mask) for _ in range(_COATS)):
+        plain.append(coat.surroundings(coat.points))
+        shifted = coat.points + random.normal(0, 1 / BODY_PX, coat.points.shape).astype(np.float32)
+        changes.append(coat.surroundings(shifted, random_warp(random)) - plain[-1])
+    between, within = (np.cov(np.concatenate(rows).T) for rows in (plain, changes))
+    within += 0.3 * within.diagonal().mean() * np.eye(RAW_WIDTH)
+    ratios, axes = eigh(between, within, subset_by_index=(RAW_WIDTH - WIDTH, RAW_WIDTH - 1))
+    axes = (axes / ratios**0.25).astype(np.float32)
     no_layer = (np.zeros(shape, np.float32) for shape in ((RAW_WIDTH, 0), (0,), (0, WIDTH)))
-    return Projection(axes, -mean @ axes, *no_layer)
-
-
-def whitening(vectors: Vectors, width: int) -> tuple[Vectors, Vectors]:
-    """The mean, and the `width` main axes scaled so that the vectors vary equally along each."""
-    variances, axes = np.linalg.eigh(np.cov(vectors.T))
-    scaled = axes[:, ::-1][:, :width] / np.sqrt(variances[::-1][:width] + 1e-7)
-    return vectors.mean(axis=0), scaled.astype(np.float32)
+    return Projection(axes, -np.concatenate(plain).mean(axis=0) @ axes, *no_layer)
 
 
 def made_up_coat(random: np.random.Generator) -> Pixels:
