@@ -16,6 +16,7 @@ from fieldstation.core.formats.medpc import MedPcLayout
 from fieldstation.core.formats.rig_logs import read_rig_log
 from fieldstation.core.formats.table import write_table
 from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.progress import notice
 from fieldstation.core.settings import load_settings
 from fieldstation.device import store as device_store
 from fieldstation.device.rig import journal
@@ -181,6 +182,7 @@ def _trajectories(
     for key, body in sorted(records.bodies(journal.TRACK, session), key=lambda record: record[0]):
         blob = records.blob(journal.TRACK, key)
         if blob is None or body["setup"] not in setups:
+            notice(f"The positions from {body['start_s']:.0f} s are not in this store, and are left out.")
             continue
         chunk = dict(np.load(io.BytesIO(blob)))
         identities, sureness = chunk["live"], chunk["sureness"]

@@ -55,6 +55,10 @@ def enrol(video: Path, names: Sequence[str], gallery: Path) -> dict[str, object]
     )
     if not len(clear) or looks.counts.min() < 10:
         raise InputError(f"{video}: {len(names)} animals are never seen apart for long enough.")
+    if looks.trust == 0:
+        raise InputError(
+            f"{video}: their looks do not tell these animals apart. Film them for longer, or mark them."
+        )
     poses = tracks.poses[clear[0]]
     ordered = [names[rank] for rank in poses[:, 0].argsort().argsort()]
     enrolled = Enrolled(ordered, recording.arena.body, looks)

@@ -21,6 +21,7 @@ from fieldstation.models.track.recording import Recording, record
 from fieldstation.models.track.returns import TrackLooks, colour_looks
 from fieldstation.models.track.tracker import Tracker, TrackerSettings
 
+MAX_BOXES_A_FRAME = 2000
 _SETUP_FRAMES = 24
 
 Finder = Callable[[Frame], tuple[NDArray[np.floating], NDArray[np.floating]]]  # boxes and scores
@@ -154,6 +155,8 @@ def _every_time(frames: NDArray[np.intp], times_s: NDArray[np.float64]) -> NDArr
 def _read_detections(path: Path) -> BoxTable:
     """Scores outside 0 to 1 are stretched to fill that range; if they are all alike, all are sure."""
     table = read_mot(path)
+    if (most := np.unique(table.frames, return_counts=True)[1].max()) > MAX_BOXES_A_FRAME:
+        raise InputError(f"{path}: one frame has {most:,} boxes; the limit is {MAX_BOXES_A_FRAME:,}.")
     low, high = table.scores.min(), table.scores.max()
     if low == high:
         return replace(table, scores=np.ones(len(table)))

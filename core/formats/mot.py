@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.headless import headless_rows
 
-MAX_FRAME = 50_000_000
+MAX_FRAME = 20_000_000
 _COLUMNS = ("frame", "id", "left", "top", "width", "height", "score")
 
 

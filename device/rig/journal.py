@@ -65,6 +65,7 @@ class Journal:
     def begin(self, watch: Watch) -> None:
         self.settle(np.inf)
         self._watch, self._setups = watch, self._setups + 1
+        self._write_names(watch)
 
     def log(self, event: Event, shares: NDArray[np.float64] | None = None) -> None:
         """With `shares`, the event is written again once it is revised. So is a gap, when it ends."""
@@ -92,7 +93,7 @@ class Journal:
             return
         self._write_chunk()
         timeline, least = watch.identity.lineups.hindsight(), watch.settings.min_probability
-        self._write(NAMES, f"{self.session}/{self._setups}", {"setup": self._setups, "names": watch.labels})
+        self._write_names(watch)
         while self._unsettled and self._unsettled[0][2] <= before_s:
             key, first_s, last_s = self._unsettled.popleft()
             rows = slice(int(timeline.rows_at(first_s)), int(timeline.rows_at(last_s)) + 1)
@@ -116,6 +117,9 @@ class Journal:
         self._writer.shutdown()
         for write in self._writes:
             write.result()
+
+    def _write_names(self, watch: Watch) -> None:
+        self._write(NAMES, f"{self.session}/{self._setups}", {"setup": self._setups, "names": watch.labels})
 
     def _write_chunk(self) -> None:
         rows, self._rows = self._rows, []

@@ -157,7 +157,7 @@ class SerialLink:
             if self._gap is None:
                 self.make_safe()
             self._begin_gap("garbled line")
-        else:
+        if not self._board:  # it may have nothing more to say for hours
             self._revive()
 
     def _begin_gap(self, cause: str) -> None:

@@ -50,7 +50,7 @@ class Setup:
             arena = job.result()
         except NoAnimals:
             self._samples, self._start_s = self._samples[-_SAMPLES // 2 :], None
-            self._every_s, self._due_s = _RETRY_S / 10 / _SAMPLES, min(2 * self._due_s, _RETRY_S)
+            self._every_s, self._due_s = FIRST_S / _SAMPLES, min(2 * self._due_s, _RETRY_S)
             return None
         self._due_s = 3 * age_s
         if self._due_s > _LAST_S:

@@ -41,7 +41,7 @@ class Watch:
         self.settings, self.arena = settings, arena
         looks = enrolled.of(settings.names) if enrolled else None
         judge = looks.judge() if looks else None
-        self.identity = LiveIdentity(arena.fragmenter, looks if judge else None)
+        self.identity = LiveIdentity(arena.fragmenter, looks if judge else None, settings.anonymous)
         known = judge.known.tolist() if judge else [settings.anonymous] * arena.animals
         self.names = [name if sure else None for name, sure in zip(settings.names, known, strict=True)]
         self._name_the_last()

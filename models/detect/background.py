@@ -15,7 +15,7 @@ from fieldstation.models.detect.background_split import split
 
 _SMALLEST_SHARE = 0.25  # of an animal's area
 _SMALLEST_AREA = 6.0
-_FAINT_SHARE = 0.3  # of the threshold
+_FAINT_SHARE, _SHADOW_SHARE = 0.3, 0.7  # of the threshold; beside a dark animal, what is faint is its shadow
 _LIMB_REACH = 2.5  # in standard deviations of the body's length
 _LEARN_EVERY_S = 0.25
 _FLOOR_MEMORY_S = 20.0
@@ -125,7 +125,8 @@ class BackgroundDetector:
     def _with_limbs(self, boxes: NDArray[np.float64], difference: Grey) -> NDArray[np.float64]:
         """Bodies' boxes, widened to the faint wings, fins and legs that are joined to them."""
         reach = math.ceil(self.scene.length * _LIMB_REACH)
-        faint = max(self.scene.noise, _FAINT_SHARE * self.scene.threshold)
+        share = _FAINT_SHARE if self.scene.polarity > 0 else _SHADOW_SHARE
+        faint = max(self.scene.noise, share * self.scene.threshold)
         aura = np.ones((reach // 2 + 1,) * 2, np.uint8)
         grown = np.empty_like(boxes)
         for row, box in enumerate(boxes.astype(int).tolist()):

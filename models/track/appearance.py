@@ -13,7 +13,7 @@ _SHRINKAGE = 0.1
 _LEAST_LOOKS = 5
 _TAIL = 6.0
 _TRUSTS = np.linspace(0, 1, 11)
-_CONVINCING = 5.0  # log odds over chance
+_CONVINCING = 8.0  # log odds over chance
 _POSE_S = 0.1  # looks closer in time than this are one look
 _SHARED_ERROR = 0.15  # the part of a look's variance that no averaging over one fragment removes
 
@@ -32,7 +32,7 @@ def fit_trust(evidence: Floats, identities: NDArray[np.intp], earlier: float | N
     right = np.exp(scaled[:, np.arange(len(identities)), identities]) / np.exp(scaled).sum(axis=2)
     scores = np.log(right + 0.002).sum(axis=1)
     if earlier is not None:
-        scores -= 10 * (_TRUSTS - earlier) ** 2
+        scores -= 20 * (_TRUSTS - earlier) ** 2
     return float(_TRUSTS[scores.argmax()]) if scores.max() - scores[0] > _CONVINCING else 0.0
 
 

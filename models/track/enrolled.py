@@ -43,7 +43,9 @@ class Enrolled:
         if judge.known.all() and (seen.counts > 0).all():
             means = means - means.mean(axis=0) + self.of(names).means.mean(axis=0)  # what the day did to all
         evidence = judge.evidence(judge.distances(means, np.full(len(means), np.inf)), FIRST_MISFIT)
-        evidence *= (seen.counts > 0)[:, None] * (1 if seen.trust is None else seen.trust)
+        evidence *= (seen.counts > 0)[:, None] * min(
+            1 if each.trust is None else each.trust for each in (seen, self.appearance)
+        )
         rows, columns = linear_sum_assignment(evidence, maximize=True)
         found: list[tuple[str, float] | None] = []
         for row, column in zip(rows, columns, strict=True):

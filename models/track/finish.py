@@ -19,7 +19,9 @@ def link_boxes(detections: BoxTable, times_s: Floats, settings: TrackerSettings)
     """Run the tracker over stored detections. `times_s` gives the time of every frame."""
     tracker = Tracker(settings)
     keys, ids = np.full((2, len(detections)), -1)
-    for time_s, rows in zip(times_s.tolist(), detections.spans(np.arange(len(times_s))), strict=True):
+    # The middle of a long empty stretch changes nothing, and is passed over.
+    frames = np.unique((np.unique(detections.frames)[:, None] + np.arange(-3, 4)).clip(0, len(times_s) - 1))
+    for time_s, rows in zip(times_s[frames].tolist(), detections.spans(frames), strict=True):
         ids[rows] = tracker.update(time_s, detections.boxes[rows], detections.scores[rows])
         keys[rows] = tracker.keys
     return replace(detections, ids=with_first_boxes(keys, ids))

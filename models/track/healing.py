@@ -19,6 +19,7 @@ _SEED_RISK = 0.3  # exchanges expected in the stretch that learning starts from
 _GROWTH = 1.6
 _FOLDS = 6
 _SURE = 0.8
+_TIE_BREAK = 0.02  # looks that have not earned trust still beat a coin
 _NAMING, _ANCHOR = 20.0, 60.0
 
 
@@ -57,7 +58,7 @@ def heal(
         judged = (weights > 0) & evidence.any(axis=1)
         trust = fit_trust(evidence[judged], identities[judged])
         before = identities
-        timeline, identities, weights = study.assign(first, end, trust * evidence + pinned)
+        timeline, identities, weights = study.assign(first, end, max(trust, _TIE_BREAK) * evidence + pinned)
         if (identities == before).all():
             break
     return timeline, replace(study.learn(identities, weights), trust=trust if judged.any() else None)

@@ -24,13 +24,19 @@ _UNTESTED_TRUST = 0.8
 
 
 class LiveIdentity:
-    """Identities are the rows of `enrolled`; with none, they are the slots as first seen."""
+    """Identities are the rows of `enrolled`; with none, they are the slots as first seen.
 
-    def __init__(self, fragmenter: Fragmenter, enrolled: Appearance | None = None) -> None:
+    Only sure fragments are learnt from, unless the animals are `nameless`: then no name can go wrong, and
+    best guesses are used until looks can be trusted.
+    """
+
+    def __init__(
+        self, fragmenter: Fragmenter, enrolled: Appearance | None = None, nameless: bool = False
+    ) -> None:
         animals = len(fragmenter.open)
         self.appearance = enrolled.faded(_ENROLLED_LOOKS) if enrolled else Appearance.blank(animals, FEATURES)
         self.lineups = Lineups(animals)
-        self._fragmenter = fragmenter
+        self._fragmenter, self._nameless = fragmenter, nameless
         self._judge = self.appearance.judge()
         self._misfit = FIRST_MISFIT
         self._enrolled_trust = self.appearance.trust
@@ -103,7 +109,7 @@ class LiveIdentity:
         rows = timeline.rows_at(ends_s)
         identities = timeline.identities[rows, slots]
         known = self._judge.known[identities] if self._judge else np.zeros(len(slots), bool)
-        sure = timeline.probabilities[rows, slots] > _SURE
+        sure = timeline.probabilities[rows, slots] > (0 if self._nameless and not self._trust else _SURE)
         if self._judge:
             tested = sure & known
             self._test(self._judge, means[tested], (ends_s - starts_s)[tested], identities[tested])

@@ -16,9 +16,10 @@ from fieldstation.device.rig.rules import RuleRunner
 from fieldstation.device.rig.settings import RigSettings, Rule, Zone
 from fieldstation.device.rig.zones import actor_shares, inside
 from fieldstation.device.store import DeviceStore
+from fieldstation.models.track.enrolled import read_enrolled
 from fieldstation.server.ingest import ingest_entries
 from fieldstation.server.store import StationStore
-from fieldstation.workflows.rig import read_session
+from fieldstation.workflows.rig import read_session, run_session
 
 NAMES, FPS = ["A", "B", "=C"], 10
 SETTINGS = RigSettings(
@@ -247,3 +248,30 @@ def test_names_that_nothing_could_tell_apart_are_refused(tmp_path, cli):
     write_video(tmp_path / "box.mp4", [np.zeros((48, 64), np.uint8)], FPS)
     (tmp_path / "rig.toml").write_text("[rig]\ncamera = 'box.mp4'\nanimals = ['A', 'B']\n")
     assert "Nothing tells A, B apart" in cli("rig", "run", "--config", tmp_path / "rig.toml", refused=True)
+
+
+def test_a_session_that_never_sees_an_animal_still_reports(tmp_path):
+    write_video(tmp_path / "box.mp4", [np.zeros((48, 64), np.uint8)] * 3, FPS)
+    result = run_session(RigSettings(camera=tmp_path / "box.mp4", animals=2), tmp_path / "store")
+    assert [row["animal"] for row in result["animals"]] == ["unsure"]
+
+
+def test_animals_enrolled_one_by_one_are_recognised_together(tmp_path, cli):
+    for name, sprites in zip(NAMES, drawn_animals(3), strict=True):
+        write_video(
+            tmp_path / "solo.mp4", (each.frame.pixels for each in simulate([sprites], 8, FPS, 3)), FPS
+        )
+        cli("rig", "enrol", tmp_path / "solo.mp4", "--names", name, "--gallery", tmp_path / "rats.npz")
+    day = Day(
+        tmp_path / "store", simulate(drawn_animals(3), 12, FPS, seed=6), read_enrolled(tmp_path / "rats.npz")
+    )
+    assert day.placed_rightly() > 0.95
+
+
+def test_animals_that_look_the_same_cannot_be_enrolled(tmp_path, cli):
+    twins = simulate(drawn_animals(1).repeat(3, axis=0), 15, FPS, 4)
+    write_video(tmp_path / "twins.mp4", (each.frame.pixels for each in twins), FPS)
+    words = ["rig", "enrol", tmp_path / "twins.mp4", "--names", *NAMES, "--gallery"]
+    assert "do not tell these animals apart" in cli(*words, tmp_path / "rats.npz", refused=True)
+    (tmp_path / "notes.npz").write_text("my notes")
+    assert "not a gallery" in cli(*words, tmp_path / "notes.npz", refused=True)

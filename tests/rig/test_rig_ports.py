@@ -175,7 +175,7 @@ def test_plain_lines_and_rfid_readers(tmp_path, kind, sent, heard):
         cable = Cable(tmp_path / "tty")
         until(lambda: link.gap("cannot open"))
         os.write(cable.far, sent)
-        until(lambda: link.gap("garbled", over=False))
+        until(lambda: link.gap("garbled"))
     assert [(each.kind, each.name, each.detail) for each in link.signals if each.kind != "gap"] == heard
     cable.pull()
 
