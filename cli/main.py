@@ -21,7 +21,7 @@ Result = Mapping[str, Any]
 _EXTRA_OF_MODULE = {
     module: extra
     for extra, modules in {
-        "server": "amqtt jinja2 pyproj networkx pycolmap rasterio cryptography",
+        "server": "amqtt fastapi uvicorn starlette jinja2 pyproj networkx pycolmap rasterio cryptography",
         "train": "torch torchvision timm transformers onnx onnxscript nncf skimage",
         "drone": "pymavlink pynmea2",
     }.items()

@@ -44,7 +44,8 @@ class _Daemon:
         self.settings, self.store = settings, DeviceStore(settings.store)
         self.store.set_note("name", name)  # for a store that is carried home
         self.vitals = Vitals(settings.power, self.store.folder)
-        self.sync = Sync(self.store, name, broker, settings.link, self.vitals.health, bool(settings.trap))
+        takes_orders = bool(settings.trap or settings.rig)
+        self.sync = Sync(self.store, name, broker, settings.link, self.vitals.health, takes_orders)
         self._watchdog, self._chores_at, self._link_fault = Watchdog(), 0.0, self.sync.link.fault
         self._thread = threading.Thread(target=self.sync.run, name="sync", daemon=True)
 
@@ -67,9 +68,9 @@ class _Daemon:
             orders = Orders(self.store, self.settings)
             Trap(self.store, orders, self.sync, self.vitals, stop, self._heartbeat, once).run()
         elif self.settings.rig:
-            from fieldstation.device.rig.profile import run_rig
+            from fieldstation.device.rig.remote import run_watched_rig
 
-            run_rig(self.settings.rig, self.store, stop, self._heartbeat)
+            run_watched_rig(self.settings.rig, self.store, stop, self._heartbeat)
         elif self.settings.drone:
             from fieldstation.device.drone.profile import run_drone
 

@@ -51,11 +51,15 @@ def decide_by_name(
     store: StationStore, kind: NamedKind, name: str, value: Any, who: str | None = None
 ) -> int:
     with store.transaction():
-        undone = store.value("SELECT kind FROM decisions WHERE id = ?", name) if kind == "undo" else kind
-        if undone in (None, "undo"):
+        about = (kind, name)
+        if kind == "undo":
+            about = store.sql("SELECT kind, subject FROM decisions WHERE id = ?", name).fetchone() or about
+        if about[0] == "undo":
             raise InputError(f"There is no decision {name} to undo.")
-        if undone in ("clock", "deployments"):
+        if about[0] == "clock":
             store.sql("UPDATE media SET placed = 0")
+        elif about[0] == "deployments":
+            store.sql("UPDATE media SET placed = 0 WHERE device = ? AND camera = ?", *about[1].split("/", 1))
         return _log(store, who, kind, name, None, value)
 
 

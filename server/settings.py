@@ -47,7 +47,7 @@ class ServerSettings(Settings):
     station: Path
     broker: BrokerSettings | None = None
     mqtt_port: Port | None = None  # of the embedded broker: by default 1883, or any free one if that is taken
-    port: Port = 8000  # of the web app
+    port: Port | None = None  # of the web app: by default 8000, or any free one if that is taken
     web: WebSettings = WebSettings()
     embedder: Path | None = None
     alerts: AlertSettings | None = None

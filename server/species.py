@@ -9,11 +9,10 @@ from fieldstation.models.classify.grouping import group_by_look
 from fieldstation.server.decisions import about_sightings
 from fieldstation.server.descriptions import best_embeddings
 from fieldstation.server.live import Live
-from fieldstation.server.stable_ids import carry_ids
+from fieldstation.server.stable_ids import GROUP_PREFIX, NAMED_PREFIX, carry_ids
 from fieldstation.server.store import StationStore
 from fieldstation.server.verdicts import Verdicts
 
-GROUP_PREFIX, NAMED_PREFIX = "group-", "named-"
 LABEL_AGREEMENT = 0.8  # the detector's class describes a group only where nearly all its sightings have it
 
 

@@ -1,18 +1,38 @@
 """The server with all that runs beside ingest."""
 
 import threading
+from collections.abc import Callable, Sequence
 
-from fieldstation.server.daemon import run_server, standard_jobs
+from fieldstation.core.progress import notice
+from fieldstation.server.daemon import Job, run_server, standard_jobs
+from fieldstation.server.digest import keep_digests
 from fieldstation.server.geo.job import map_flights
 from fieldstation.server.settings import ServerSettings
 from fieldstation.server.store import StationStore
+from fieldstation.workflows.web_process import WebProcess
 
 _MAPS_EVERY_S = 5.0
 
 
-def serve(settings: ServerSettings, stop: threading.Event) -> None:
-    """Run a station until `stop` is set."""
-    run_server(settings, stop, [*standard_jobs(settings), _map_flights])
+def serve(
+    settings: ServerSettings,
+    stop: threading.Event,
+    on_web_ready: Callable[[str], object] = lambda address: notice(f"The web app is at {address}"),
+    jobs: Sequence[Job] | None = None,
+) -> None:
+    """Run a station and its web app until `stop` is set. `jobs` replace matching, estimating and mapping."""
+    web = WebProcess(settings, on_web_ready)
+    jobs = [*standard_jobs(settings), _estimate, _map_flights] if jobs is None else jobs
+    try:
+        run_server(settings, stop, [*jobs, web.keep_running])
+    finally:
+        web.stop()
+    if web.refusal:
+        raise web.refusal
+
+
+def _estimate(store: StationStore, stop: threading.Event) -> None:
+    keep_digests(store)
 
 
 def _map_flights(store: StationStore, stop: threading.Event) -> None:

@@ -1,0 +1,164 @@
+"""One act of a person: its decisions are logged, and their direct effect shows at once.
+
+The next refresh of the catalogue works out the rest. An act is refused, not merged, when what it would change
+has been changed since the person last looked.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from sqlite3 import Row
+from typing import Any, Literal
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.decisions import SightingKind, decide, decide_by_name, newest_decision
+from fieldstation.server.store import StationStore
+
+Table = Literal["sightings", "individuals", "species"]
+_KEYS: dict[Table, str] = {"sightings": "key", "individuals": "id", "species": "id"}
+_UNDONE = (
+    "EXISTS (SELECT 1 FROM decisions AS undo INDEXED BY undone_decisions "
+    "WHERE undo.kind = 'undo' AND undo.subject = CAST({} AS TEXT))"
+)
+_PLAIN_WORDS = {
+    "same": "Joined two sightings",
+    "details": "Named an animal",
+    "group_name": "Named a species group",
+    "clock": "Shifted a camera's clock",
+}
+
+
+class Conflict(InputError):
+    """Someone else got there first."""
+
+
+class Act:
+    """`seen` is the newest decision that had been made when the person's page was filled."""
+
+    def __init__(self, store: StationStore, who: str, seen: int) -> None:
+        self.store, self.who, self.seen = store, who, seen
+        self.id = newest_decision(store) + 1
+        self.summary = ""
+
+    def sightings(self, keys: Sequence[str]) -> list[Row]:
+        """The rows that this act is going to change."""
+        rows = []
+        for key in dict.fromkeys(keys):
+            row = self.store.sql("SELECT * FROM sightings WHERE key = ?", key).fetchone()
+            if row is None:
+                raise InputError(f"There is no sighting '{key}'.")
+            self.refuse_if_newer(row["touched"])
+            if not row["live"]:
+                raise Conflict("This sighting is no longer in the catalogue. Nothing was changed.")
+            rows.append(row)
+        return rows
+
+    def individual(self, name: str) -> Row:
+        row = self.store.sql("SELECT * FROM individuals WHERE id = ?", name).fetchone()
+        if row is None:
+            raise InputError(f"There is no animal '{name}'.")
+        self.refuse_if_newer(row["touched"])
+        if not row["sightings"]:
+            raise Conflict(f"{name} has no sightings any more. Nothing was changed.")
+        return row
+
+    def refuse_if_newer(self, decision: int) -> None:
+        if self.seen < decision < self.id:
+            who, what = _who_and_what(self.store, decision)
+            raise Conflict(f"{who} got there first: {what}. Nothing was changed.")
+
+    def receipt(self) -> dict[str, Any]:
+        """`decision` is what to undo, and `seen` what to send with a further act on the same records."""
+        return {"decision": self.id, "seen": self.id, "summary": self.summary}
+
+    def decide(self, kind: SightingKind, key: str, other: str | None = None, value: Any = None) -> None:
+        decide(self.store, kind, key, other, value, self.who)
+
+    def change(self, table: Table, key: str, **columns: Any) -> None:
+        """Set columns of one row, keeping their old values for an undo."""
+        before = self.store.sql(f"SELECT {', '.join(columns)} FROM {table} WHERE {_KEYS[table]} = ?", key)
+        self.store.sql(
+            "INSERT INTO effects VALUES (?, ?, ?, ?)",
+            self.id,
+            table,
+            key,
+            json.dumps(dict(before.fetchone())),
+        )
+        _set(self.store, table, key, columns, self.id)
+
+
+def _set(store: StationStore, table: Table, key: str, columns: dict[str, Any], act: int) -> None:
+    columns = columns if table == "species" else {**columns, "touched": act}
+    settings = ", ".join(f"{column} = ?" for column in columns)
+    store.sql(f"UPDATE {table} SET {settings} WHERE {_KEYS[table]} = ?", *columns.values(), key)
+
+
+@contextmanager
+def acting(store: StationStore, who: str, seen: int) -> Iterator[Act]:
+    """All of the act, or none of it."""
+    with store.transaction():
+        act = Act(store, who, seen)
+        yield act
+        if newest_decision(store) < act.id:
+            raise InputError("That would change nothing.")
+        store.sql("UPDATE decisions SET batch = ?1 WHERE id > ?1", act.id)
+        store.sql("UPDATE decisions SET summary = ? WHERE id = ?", act.summary, act.id)
+
+
+def undo(act: Act, earlier: int) -> None:
+    """Take back the act `earlier`, unless a later one has built on it."""
+    store = act.store
+    if not store.value("SELECT 1 FROM decisions WHERE id = ? AND batch IS NULL AND kind != 'undo'", earlier):
+        raise InputError(f"There is no decision {earlier} to undo.")
+    if store.value(f"SELECT {_UNDONE.format('?')}", earlier):
+        raise Conflict("That has been undone already.")
+    later = store.value(
+        "SELECT max(later.batch) FROM effects AS own JOIN effects AS later USING (of_table, key) "
+        f"WHERE own.batch = ? AND later.batch > own.batch AND NOT {_UNDONE.format('later.batch')}",
+        earlier,
+    )
+    if later:
+        who, what = _who_and_what(store, later)
+        raise Conflict(f"{who} has changed the same records since: {what}. Undo that first.")
+    for (decision,) in store.sql("SELECT id FROM decisions WHERE id = ?1 OR batch = ?1", earlier).fetchall():
+        decide_by_name(store, "undo", str(decision), None, act.who)
+    for _, table, key, before in store.sql("SELECT * FROM effects WHERE batch = ?", earlier).fetchall():
+        _set(store, table, key, json.loads(before), act.id)
+    act.summary = f"Undid “{_who_and_what(store, earlier)[1]}”"
+
+
+def _words(row: Row) -> str:
+    return row["summary"] or _PLAIN_WORDS.get(row["kind"], row["kind"])
+
+
+def _who_and_what(store: StationStore, decision: int) -> tuple[str, str]:
+    query = "SELECT * FROM decisions WHERE id = (SELECT coalesce(batch, id) FROM decisions WHERE id = ?)"
+    row = store.sql(query, decision).fetchone()
+    return row["who"], _words(row)
+
+
+def history(
+    store: StationStore, limit: int, before: int | None = None, individual: str | None = None
+) -> list[dict[str, Any]]:
+    """Acts, newest first; with `individual`, those that changed it or one of its sightings."""
+    acts = "batch IS NULL AND id < coalesce(?1, 1e18) AND ?2 IS NULL"
+    if individual:
+        acts = (
+            "id < coalesce(?1, 1e18) AND id IN (SELECT batch FROM effects WHERE of_table = 'individuals' "
+            "AND key = ?2 UNION SELECT batch FROM effects WHERE of_table = 'sightings' AND key IN "
+            "(SELECT key FROM sightings WHERE live AND individual = ?2 AND touched))"
+        )
+    rows = store.sql(
+        f"SELECT *, {_UNDONE.format('decisions.id')} AS undone FROM decisions WHERE {acts} "
+        "ORDER BY id DESC LIMIT ?3",
+        *(before, individual, limit),
+    )
+    return [
+        {
+            **{name: row[name] for name in ("id", "at", "who")},
+            "summary": _words(row),
+            "undone": bool(row["undone"]),
+            "can_undo": not row["undone"] and row["kind"] != "undo",
+        }
+        for row in rows
+    ]

@@ -1,0 +1,260 @@
+"""What a person can do to the catalogue. Each function is one `Act`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from sqlite3 import Row
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.acts import Act, Conflict
+from fieldstation.server.stable_ids import GROUP_PREFIX, NAMED_PREFIX, mint_individual
+from fieldstation.server.store import StationStore
+from fieldstation.server.verdicts import detail_columns, patched
+
+# A merge or a split holds this many of each animal's sightings in place. The matcher places any others.
+MOST_PINNED = 500
+_UNPLACED = {"individual": None, "decision": "unsure", "reviewed": False}
+
+
+def same_animal(act: Act, key: str, other: str) -> None:
+    """The two photos show one animal. If the first founded an individual, its other sightings come along."""
+    (row,) = act.sightings([key])
+    target = _individual_in(act, other)
+    if row["decision"] != "new" or row["individual"] in (None, target["id"]):
+        _move(act, [row], target, other)
+        act.summary = f"Matched a photo to {_called(target)}"
+    else:
+        act.decide("same", key, other)
+        _absorb(act, target, act.individual(row["individual"]), {key}, other)
+
+
+def different_animals(act: Act, key: str, other: str) -> None:
+    (row,) = act.sightings([key])
+    if key == other:
+        raise InputError("A photo cannot differ from itself.")
+    target = _individual_in(act, other)
+    evidence = json.loads(row["evidence"] or '{"candidates": []}')
+    evidence["candidates"] = [one for one in evidence["candidates"] if one[0] != target["id"]]
+    leaves = row["individual"] == target["id"]
+    act.decide("different", key, other)
+    _leave(act, [row] * leaves)
+    act.change(
+        "sightings", key, evidence=row["evidence"] and json.dumps(evidence), **(_UNPLACED if leaves else {})
+    )
+    act.summary = f"Told a photo from {_called(target)}"
+
+
+def new_animal(act: Act, key: str) -> str:
+    """It is none of its candidates. If the matcher had founded an individual on it, that one stands."""
+    (row,) = act.sightings([key])
+    if row["decision"] == "new" and row["individual"]:
+        act.decide("new", key)
+        act.change("sightings", key, reviewed=True, probability=1.0)
+        act.summary = f"Confirmed that {row['individual']} is a new animal"
+        return row["individual"]
+    name = _found(act, [row])
+    act.summary = f"Added the new animal {name}"
+    return name
+
+
+def split(act: Act, keys: Sequence[str]) -> str:
+    """These sightings are one animal, and another than what stays of the individuals that they were in."""
+    rows = act.sightings(keys)
+    sources = sorted({row["individual"] for row in rows} - {None})
+    staying = [members for source in sources if (members := _members(act.store, source, keys))]
+    if len(sources) == 1 and not staying and all(row["individual"] for row in rows):
+        raise InputError(f"These are all the sightings of {sources[0]}. Leave some out.")
+    name = _found(act, rows)
+    for anchor, *others in staying:
+        act.decide("different", rows[0]["key"], anchor)
+        for other in others:
+            act.decide("same", other, anchor)
+    act.summary = f"Made {_count(rows)}{' of ' * bool(sources)}{', '.join(sources)} the new animal {name}"
+    return name
+
+
+def move_sightings(act: Act, keys: Sequence[str], individual: str) -> None:
+    rows, target = act.sightings(keys), act.individual(individual)
+    anchors = _members(act.store, individual, keys)
+    if not anchors:
+        raise InputError(f"These are all the sightings of {_called(target)} already.")
+    _move(act, rows, target, anchors[0])
+    act.summary = f"Moved {_count(rows)} to {_called(target)}"
+
+
+def merge(act: Act, keep: str, other: str) -> None:
+    """The two are one animal. It keeps the first one's id, and takes from the other what its record lacks."""
+    if keep == other:
+        raise InputError("Choose two different animals.")
+    kept, gone = act.individual(keep), act.individual(other)
+    _refuse_other_species(act.store, [gone], kept)
+    (anchor, *own), theirs = _members(act.store, keep), _members(act.store, other)
+    for key in (*own, *theirs):
+        act.decide("same", key, anchor)
+    _absorb(act, kept, gone, set(theirs), anchor)
+
+
+def set_details(act: Act, individual: str, change: dict[str, str]) -> None:
+    row = act.individual(individual)
+    before = _details(row)
+    change = {name: value for name, value in change.items() if value != before.get(name, "")}
+    if change:
+        act.decide("details", _members(act.store, individual)[0], value=change)
+        _write_details(act, individual, patched(before, change))
+    said = (f"{name} to “{value[:60]}”" if value else f"no {name}" for name, value in change.items())
+    act.summary = f"Set {individual}: {', '.join(said)}"
+
+
+def set_species(act: Act, keys: Sequence[str], name: str) -> None:
+    rows = act.sightings(keys)
+    species = act.store.value("SELECT id FROM species WHERE named AND lower(name) = lower(?)", name)
+    species = species or NAMED_PREFIX + name.casefold()
+    act.store.sql("INSERT OR IGNORE INTO species VALUES (?, ?, 1)", species, name)
+    changing = [row for row in rows if row["species"] != species]
+    for row in rows:
+        act.decide("species", row["key"], value=name)
+    whole = _leave(act, changing, whole_stays=True)
+    for individual in whole:
+        act.change("individuals", individual, species=species)
+    for row in changing:
+        act.change(
+            "sightings", row["key"], species=species, **({} if row["individual"] in whole else _UNPLACED)
+        )
+    act.summary = f"Set the species of {_count(rows)} to “{name}”"
+
+
+def name_group(act: Act, species: str, name: str) -> None:
+    """Name a provisional group. Sightings that join it later get the name too."""
+    group = act.store.sql("SELECT * FROM species WHERE id = ? AND NOT named", species).fetchone()
+    clearest = act.store.value(
+        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND species = ? LIMIT 500) "
+        "ORDER BY partial, score DESC",
+        species,
+    )
+    if group is None or clearest is None:
+        raise Conflict("This group has been named already, or is gone. Nothing was changed.")
+    act.decide("group_name", clearest, value=name)
+    act.change("species", species, name=name, named=True)
+    act.summary = f"Named {group['name']} “{name}”"
+
+
+def reject(act: Act, keys: Sequence[str]) -> None:
+    """They show no animal."""
+    rows = act.sightings(keys)
+    for row in rows:
+        act.decide("not_animal", row["key"])
+    _leave(act, rows)
+    for row in rows:
+        act.change("sightings", row["key"], live=False, individual=None)
+    act.summary = f"Marked {_count(rows)} as no animal"
+
+
+def _found(act: Act, rows: Sequence[Row]) -> str:
+    first, *others = rows
+    if not first["species"] or any(row["species"] != first["species"] for row in others):
+        raise InputError("Give these sightings one species first.")
+    act.decide("new", first["key"])
+    for row in others:
+        act.decide("move", row["key"], first["key"])
+    name = mint_individual(act.store)
+    act.change("individuals", name, species=first["species"], false_new=0.0)
+    _leave(act, rows)
+    for row in rows:
+        act.change("sightings", row["key"], **_placed(name, "new" if row is first else "known"))
+    return name
+
+
+def _move(act: Act, rows: Sequence[Row], target: Row, anchor: str) -> None:
+    if any(row["key"] == anchor for row in rows):
+        raise InputError("Choose two different photos.")
+    _refuse_other_species(act.store, rows, target)
+    for row in rows:
+        act.decide("move", row["key"], anchor)
+    _leave(act, [row for row in rows if row["individual"] != target["id"]])
+    for row in rows:
+        act.change("sightings", row["key"], species=target["species"], **_placed(target["id"], "known"))
+
+
+def _absorb(act: Act, kept: Row, gone: Row, reviewed: set[str], anchor: str) -> None:
+    rows = act.store.sql("SELECT * FROM sightings WHERE live AND individual = ?", gone["id"]).fetchall()
+    for row in rows:
+        act.refuse_if_newer(row["touched"])
+        said = _placed(kept["id"], "known") if row["key"] in reviewed else {"individual": kept["id"]}
+        act.change("sightings", row["key"], species=kept["species"], **said)
+    if details := _details(gone) | _details(kept):
+        act.decide("details", anchor, value=details)
+    _write_details(act, kept["id"], details)
+    act.change("individuals", gone["id"], merged_into=kept["id"])
+    act.summary = f"Merged {_called(gone)} into {_called(kept)}"
+
+
+def _leave(act: Act, rows: Sequence[Row], whole_stays: bool = False) -> set[str]:
+    """A record hangs on one of its animal's photos, so it is handed to one that stays.
+
+    With `whole_stays`, an animal all of whose sightings go keeps its record; these animals are returned.
+    """
+    leaving, whole = defaultdict(list), set()
+    for row in rows:
+        if row["individual"]:
+            leaving[row["individual"]].append(row["key"])
+    for individual, keys in leaving.items():
+        staying = _members(act.store, individual, keys)
+        details = _details(act.store.sql("SELECT * FROM individuals WHERE id = ?", individual).fetchone())
+        if whole_stays and not staying:
+            whole.add(individual)
+            continue
+        for key in keys if details else ():
+            act.decide("details", key)
+        if details and staying:
+            act.decide("details", staying[0], value=details)
+        if details:  # so that an undo cannot bring back a record that has been edited since
+            _write_details(act, individual, details)
+    return whole
+
+
+def _members(store: StationStore, individual: str, but: Sequence[str] = ()) -> list[str]:
+    """Those that people have ruled on first, then the clearest."""
+    rows = store.sql(
+        "SELECT key FROM sightings WHERE live AND individual = ? AND key NOT IN (SELECT value FROM json_each(?)) "
+        "ORDER BY touched > 0 DESC, partial, score DESC LIMIT ?",
+        *(individual, json.dumps(list(but)), MOST_PINNED),
+    )
+    return [key for (key,) in rows]
+
+
+def _individual_in(act: Act, key: str) -> Row:
+    """The animal in a photo that a person compared with. It may have been renamed or merged meanwhile."""
+    query = "SELECT * FROM individuals WHERE id = (SELECT individual FROM sightings WHERE key = ? AND live)"
+    row = act.store.sql(query, key).fetchone()
+    if row is None:
+        raise Conflict("The other photo no longer belongs to a known animal. Nothing was changed.")
+    return row
+
+
+def _refuse_other_species(store: StationStore, rows: Sequence[Row], target: Row) -> None:
+    for species in {row["species"] for row in rows} - {None, target["species"]}:
+        if not species.startswith(GROUP_PREFIX):
+            name = store.value("SELECT name FROM species WHERE id = ?", species)
+            raise InputError(f"{_called(target)} is not down as {name}. Correct the species first.")
+
+
+def _placed(individual: str, decision: str) -> dict[str, Any]:
+    return {"individual": individual, "decision": decision, "probability": 1.0, "reviewed": True}
+
+
+def _details(individual: Row) -> dict[str, Any]:
+    return json.loads(individual["details"] or "{}")
+
+
+def _write_details(act: Act, individual: str, details: dict[str, Any]) -> None:
+    name, text = detail_columns(details)
+    act.change("individuals", individual, name=name, details=text)
+
+
+def _called(individual: Row) -> str:
+    return f"{individual['name']} ({individual['id']})" if individual["name"] else individual["id"]
+
+
+def _count(rows: Sequence[Row]) -> str:
+    return "1 sighting" if len(rows) == 1 else f"{len(rows)} sightings"

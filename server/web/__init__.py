@@ -1,0 +1,1 @@
+"""The station's web app: a JSON API under /api, and the pages in static/ that use it."""

@@ -1,0 +1,172 @@
+"""Drone maps: the orthomosaic, the animals on it, and the pictures that it was made from.
+
+Positions on a map are pixels of its orthomosaic at full size.
+"""
+
+import io
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, Response
+from PIL import Image
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import read_photo
+from fieldstation.server.geo.job import CONTROL, MAPS
+from fieldstation.server.web.api.uploads import Upload, upload_folder
+from fieldstation.server.web.cards import picture
+from fieldstation.server.web.jobs import queue_job
+from fieldstation.server.web.site import Json, Name, Reviewer, Visit
+
+if TYPE_CHECKING:
+    from fieldstation.server.geo.saved import SavedMap
+    from fieldstation.server.geo.terrain import Extent
+
+router = APIRouter(tags=["drone"])
+
+SUMMARY, ORTHOMOSAIC, GROUND, SOURCE = "map.json", "orthomosaic.tif", "ground.tif", "source.json"
+TILE_SIDE, MOST_STEPS = 512, 100_000
+
+
+class Flight(Upload):
+    name: Name
+    animals: bool = True
+
+
+@dataclass(frozen=True)
+class OpenMap:
+    """`made` changes when the map is made again. With no orthomosaic there is no `extent`."""
+
+    folder: Path
+    made: int
+    saved: "SavedMap"
+    extent: "Extent | None"
+
+    def placed(self) -> "Extent":
+        if self.extent is None:
+            raise InputError(f"{self.folder.name}: this map has no orthomosaic.")
+        return self.extent
+
+    def metres(self, pixels: np.ndarray) -> np.ndarray:
+        extent = self.placed()
+        return (extent.west, extent.north) + pixels * (extent.cell_m, -extent.cell_m)
+
+    def pixels(self, metres: np.ndarray) -> np.ndarray:
+        extent = self.placed()
+        return (metres[..., :2] - (extent.west, extent.north)) / (extent.cell_m, -extent.cell_m)
+
+
+def map_named(visit: Visit, name: str) -> OpenMap:
+    folder = visit.folder(MAPS, SUMMARY, name)
+    return _opened(folder, (folder / SUMMARY).stat().st_mtime_ns // 1000)
+
+
+@lru_cache(4)
+def _opened(folder: Path, made: int) -> OpenMap:
+    import rasterio
+
+    from fieldstation.server.geo.rasters import extent_of
+    from fieldstation.server.geo.saved import open_map
+
+    saved = open_map(folder)
+    if not (folder / ORTHOMOSAIC).exists():
+        return OpenMap(folder, made, saved, None)
+    with rasterio.open(folder / ORTHOMOSAIC) as raster:
+        return OpenMap(folder, made, saved, extent_of(raster, saved.grid))
+
+
+@router.get("/maps")
+def maps(visit: Reviewer) -> Json:
+    """The maps in the station's `maps` folder."""
+    return {"maps": [folder.name for folder in visit.folders(MAPS, SUMMARY)]}
+
+
+@router.post("/maps")
+def map_upload(visit: Reviewer, given: Flight) -> Json:
+    """Start the job that maps an upload of photos, or of videos and their logs. A gcp_list.txt in it is used."""
+    media, out = upload_folder(visit, given.upload), visit.new_folder(MAPS, given.name)
+    if control := next(media.rglob(CONTROL), None):
+        (out / CONTROL).write_bytes(control.read_bytes())
+    (out / SOURCE).write_text(json.dumps({"upload": given.upload, "animals": given.animals}))
+    return queue_job(visit, "map", out.name, media=media, out=out, animals=given.animals)
+
+
+@router.get("/maps/{name}")
+def one_map(visit: Reviewer, name: str) -> Json:
+    """A map's summary, its orthomosaic's size and pixel in metres, and the middle of each picture on it."""
+    opened = map_named(visit, name)
+    saved, extent, pictures = opened.saved, opened.extent, []
+    for image, camera in saved.cameras.items():
+        lens, middle = camera.lens, None
+        if extent:
+            (at,) = opened.pixels(saved.ground_points(image, np.array([[lens.width, lens.height]]) / 2))
+            middle = at.round().tolist() if np.isfinite(at).all() else None
+        pictures.append({"name": image, "width": lens.width, "height": lens.height, "middle": middle})
+    return {
+        "summary": json.loads((opened.folder / SUMMARY).read_bytes()),
+        "made": opened.made,
+        "on_earth": saved.grid is not None,
+        "orthomosaic": extent and {"width": extent.columns, "height": extent.rows, "pixel_m": extent.cell_m},
+        "pictures": pictures,
+    }
+
+
+@router.get("/maps/{name}/tiles/{level}/{column}/{row}", response_class=Response)
+def tile(visit: Reviewer, name: str, level: int, column: int, row: int) -> Response:
+    """512 pixels square of the orthomosaic, shrunk by 2 to the power `level`; less at its far edges."""
+    import rasterio
+    from rasterio.windows import Window
+
+    opened = map_named(visit, name)
+    extent, step = opened.placed(), 1 << min(max(level, 0), 20)
+    left, top = column * TILE_SIDE * step, row * TILE_SIDE * step
+    width, height = min(TILE_SIDE * step, extent.columns - left), min(TILE_SIDE * step, extent.rows - top)
+    if min(left, top) < 0 or min(width, height) <= 0:
+        raise HTTPException(404, "That tile is off the map.")
+    with rasterio.open(opened.folder / ORTHOMOSAIC) as raster:
+        shape = (-(-height // step), -(-width // step))
+        bands = raster.read(
+            window=Window(left, top, width, height),
+            out_shape=shape,
+            resampling=rasterio.enums.Resampling.bilinear,
+        )
+    return see_through(bands.transpose(1, 2, 0), quality=85)
+
+
+def see_through(rgba: np.ndarray, **options: int) -> Response:
+    buffer = io.BytesIO()
+    Image.fromarray(rgba).save(buffer, "WEBP", method=0, **options)
+    return Response(
+        buffer.getvalue(), media_type="image/webp", headers={"cache-control": "private, max-age=600"}
+    )
+
+
+@router.get("/maps/{name}/picture", response_class=Response)
+def source_picture(visit: Reviewer, name: str, image: str) -> Response:
+    """One of the map's photos or anchor frames, as a JPEG with no tags."""
+    path = map_named(visit, name).saved.paths.get(image)
+    if path is None:
+        raise HTTPException(404, f"{image} is not one of this map's pictures.")
+    return picture(read_photo(path))
+
+
+@router.get("/maps/{name}/tracks")
+def tracks(visit: Reviewer, name: str) -> Json:
+    """Each stretch of each animal's path, as times in seconds and positions. Long flights are thinned."""
+    opened = map_named(visit, name)
+    path, grid = opened.folder / "tracks.geojson", opened.saved.grid
+    if not (grid and opened.extent and path.exists()):
+        return {"tracks": []}
+    features = json.loads(path.read_bytes())["features"]
+    every, found = 1 + sum(len(one["properties"]["times_s"]) for one in features) // MOST_STEPS, []
+    for feature in features:
+        about, degrees = feature["properties"], np.reshape(feature["geometry"]["coordinates"], (-1, 2))
+        kept = np.unique(np.r_[0 : len(degrees) : every, len(degrees) - 1])
+        points = opened.pixels(grid.local(degrees[kept, 1], degrees[kept, 0])).round(1)
+        times_s = np.array(about["times_s"])[kept]
+        found.append({**about, "times_s": times_s.tolist(), "points": points.tolist()})
+    return {"tracks": found}

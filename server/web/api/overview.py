@@ -1,0 +1,47 @@
+"""The station at a glance."""
+
+from fastapi import APIRouter
+
+from fieldstation.server.digest import is_digested, read_digest
+from fieldstation.server.fleet import device_states
+from fieldstation.server.web.cards import place_list, sighting_cards, species_list
+from fieldstation.server.web.site import Json, Viewer
+
+router = APIRouter(tags=["overview"])
+
+RECENT = 12
+_HEADLINE = ("estimate", "low", "high", "reason", "model")
+
+
+@router.get("/overview")
+def overview(visit: Viewer) -> Json:
+    """Counts, each species' estimate, the newest sightings, places and devices.
+
+    `updating` is true while the estimates have yet to take in the latest records and decisions.
+    """
+    store, species = visit.store, species_list(visit.store)
+    for one in species:
+        estimate = read_digest(store, f"estimate/{one['id']}")
+        one["estimate"] = estimate and {name: estimate[name] for name in _HEADLINE}
+    # Sightings that have only just arrived have no place yet.
+    recent = store.sql(
+        "SELECT rowid FROM sightings NOT INDEXED WHERE live OR place IS NULL ORDER BY rowid DESC LIMIT ?",
+        RECENT,
+    )
+    totals = read_digest(store, "station") or {}
+    return {
+        "updating": not is_digested(store),
+        "files": totals.get("files", 0),
+        "failed": totals.get("failed", 0),
+        "sightings": store.value("SELECT coalesce(sum(sightings), 0) FROM tallies"),
+        "species": species,
+        "recent": sighting_cards(store, recent),
+        "places": place_list(visit),
+        "devices": [vars(state) | {"health": state.health.model_dump()} for state in device_states(store)],
+    }
+
+
+@router.get("/choices")
+def choices(visit: Viewer) -> Json:
+    """The species and places that filters can name."""
+    return {"species": species_list(visit.store), "places": [place["name"] for place in place_list(visit)]}

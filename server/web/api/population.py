@@ -1,0 +1,69 @@
+"""Estimates, their charts, and files to take away."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Response
+from pydantic import Field
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.digest import is_digested, read_digest
+from fieldstation.server.web.jobs import queue_job
+from fieldstation.server.web.site import Body, Json, Name, Reviewer, Viewer
+
+router = APIRouter(tags=["population"])
+
+Model = Literal[
+    "auto", "m0", "mt", "mb", "chao", "jackknife", "secr", "cjs", "popan", "jolly-seber", "occupancy"
+]
+
+
+class Question(Body):
+    species: Name
+    model: Model = "auto"
+    first_day: date | None = None
+    last_day: date | None = None
+    occasion_days: Annotated[float, Field(gt=0, le=366)] = 1
+
+
+@router.get("/population/{species}")
+def standing_estimate(visit: Viewer, species: str) -> Json:
+    """The default estimate of a species (null until it is worked out), and the titles of its charts."""
+    return {
+        "updating": not is_digested(visit.store),
+        "estimate": read_digest(visit.store, f"estimate/{species}"),
+        "charts": list(read_digest(visit.store, f"charts/{species}") or ()),
+    }
+
+
+@router.get("/population/{species}/chart", response_class=Response)
+def chart(visit: Viewer, species: str, title: str) -> Response:
+    """One of those charts, as SVG."""
+    svg = (read_digest(visit.store, f"charts/{species}") or {}).get(title)
+    if svg is None:
+        raise HTTPException(404, f"There is no chart '{title}' of '{species}'.")
+    return Response(svg, media_type="image/svg+xml")
+
+
+@router.post("/estimates")
+def estimate(visit: Viewer, asked: Question) -> Json:
+    """Start the job that fits a model to one species between two days. `secr` maps the animals, so it is not for viewers."""
+    if asked.model == "secr" and not visit.user.is_at_least("reviewer"):
+        raise HTTPException(403, "The spatial model shows where animals are, so it needs the reviewer role.")
+    name = visit.store.value("SELECT name FROM species WHERE id = ?", asked.species)
+    if name is None:
+        raise InputError(f"There is no species '{asked.species}' now. Reload the page.")
+    kind = "spatial" if asked.model == "secr" else "estimate"
+    return queue_job(visit, kind, name, **asked.model_dump(mode="json") | {"species": name})
+
+
+@router.post("/report")
+def report(visit: Viewer) -> Json:
+    """Start the job that writes report.html, with coarse coordinates, and sightings.csv, with none."""
+    return queue_job(visit, "report", "report")
+
+
+@router.post("/exports")
+def exports(visit: Reviewer) -> Json:
+    """Start the job that zips each species' capture histories and analyses. They hold exact coordinates."""
+    return queue_job(visit, "exports", "exports")

@@ -1,0 +1,109 @@
+"""The queue of doubtful matches."""
+
+import json
+import threading
+import time
+from sqlite3 import Row
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from fieldstation.core.errors import InputError
+from fieldstation.server import acts, corrections
+from fieldstation.server.decisions import newest_decision
+from fieldstation.server.schema import TO_REVIEW
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.cards import sighting_card, sighting_cards
+from fieldstation.server.web.site import Body, Json, Name, Number, Reviewer
+
+router = APIRouter(tags=["review"])
+
+HANDED_OUT, CANDIDATES, MORE_PHOTOS, MOST_COUNTED = 3, 5, 5, 9999
+HELD_FOR_S, MARKS = 120, 40
+_QUEUE = f"FROM sightings INDEXED BY sightings_to_review WHERE {TO_REVIEW} AND coalesce(species = ?, 1)"
+_held: dict[str, tuple[str, float]] = {}  # a sighting's tab, and until when
+_handing_out = threading.Lock()
+
+
+class Wanted(Body):
+    tab: Name
+    species: Name | None = None
+    but: Annotated[list[Name], Field(max_length=5000)] = []
+
+
+class Verdict(Body):
+    verdict: Literal["same", "different", "new"]
+    sighting: Name
+    other: Name | None = None
+    seen: Number
+
+
+@router.post("/review/next")
+def next_matches(visit: Reviewer, wanted: Wanted) -> Json:
+    """The three matches that would move the estimate most, other than those in `but`.
+
+    Each is held for this `tab` (any name of your choosing) for two minutes, so two reviewers get different ones.
+    """
+    store, seen, now = visit.store, newest_decision(visit.store), time.monotonic()
+    with _handing_out:
+        for key in [key for key, (_, until) in _held.items() if until < now]:
+            del _held[key]
+        others = [key for key, (tab, _) in _held.items() if tab != wanted.tab]
+        query = (
+            f"SELECT rowid, * {_QUEUE} AND key NOT IN (SELECT value FROM json_each(?)) "
+            "ORDER BY shift DESC, partial LIMIT ?"
+        )
+        rows = store.sql(query, wanted.species, json.dumps(wanted.but + others), HANDED_OUT).fetchall()
+        _held.update({row["key"]: (wanted.tab, now + HELD_FOR_S) for row in rows})
+    waiting = store.value(f"SELECT count(*) FROM (SELECT 1 {_QUEUE} LIMIT ?)", wanted.species, MOST_COUNTED)
+    return {"matches": [_match(store, row) | {"seen": seen} for row in rows], "waiting": waiting}
+
+
+def _match(store: StationStore, row: Row) -> Json:
+    evidence = json.loads(row["evidence"] or "{}")
+    # By the photo and not the id, which a merge may have changed since the last refresh.
+    candidates: dict[str, Json] = {}
+    for _, probability, via in evidence.get("candidates", []):
+        card = sighting_card(store, via)
+        own = card and row["decision"] == "new" and card["individual"] == row["individual"]
+        if card and card["live"] and card["individual"] and via != row["key"] and not own:
+            candidates.setdefault(card["individual"], {"probability": probability, "sighting": card})
+    for individual, candidate in candidates.items():
+        query = "SELECT key FROM sightings WHERE live AND individual = ? AND key NOT IN (?, ?) LIMIT ?"
+        photos = store.sql(query, individual, row["key"], candidate["sighting"]["key"], MORE_PHOTOS)
+        candidate["more"] = [key for (key,) in photos]
+    return {
+        "sighting": sighting_cards(store, [row])[0],
+        "shift": row["shift"],
+        "reason": evidence.get("reason"),
+        "candidates": list(candidates.values())[:CANDIDATES],
+    }
+
+
+@router.get("/review/evidence")
+def evidence(visit: Reviewer, sighting: str, other: str) -> Json:
+    """The markings that match: x, y in one picture and x, y in the other, as shares of each. Best first."""
+    from fieldstation.models.identify.explain import matching_marks
+    from fieldstation.server.descriptions import load_descriptions
+
+    first, second = (load_descriptions(visit.store, key) for key in (sighting, other))
+    if not (first and second and first[0].space == second[0].space):
+        return {"marks": [], "support": []}
+    marks, support = matching_marks(first[0], second[0])
+    return {"marks": marks[:MARKS].tolist(), "support": support[:MARKS].tolist()}
+
+
+@router.post("/review")
+def decide(visit: Reviewer, given: Verdict) -> Json:
+    """Say that `sighting` shows the same animal as `other`, a different one, or one that is new."""
+    with acts.acting(visit.store, visit.user.name, given.seen) as act:
+        if given.verdict == "new":
+            corrections.new_animal(act, given.sighting)
+        elif given.other is None:
+            raise InputError(f"'{given.verdict}' needs the other sighting.")
+        elif given.verdict == "same":
+            corrections.same_animal(act, given.sighting, given.other)
+        else:
+            corrections.different_animals(act, given.sighting, given.other)
+    return act.receipt()

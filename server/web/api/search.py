@@ -1,0 +1,49 @@
+"""Finding an animal from a photo of it."""
+
+import tempfile
+import threading
+from pathlib import Path
+
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.photos import read_photo
+from fieldstation.server.web.api.uploads import limited_body
+from fieldstation.server.web.cards import animal_card
+from fieldstation.server.web.site import Json, Viewer, Visit
+
+router = APIRouter(tags=["catalogue"])
+
+MAX_PHOTO_BYTES, LONG_SIDE = 40 << 20, 2048
+_one_at_a_time = threading.Lock()
+
+
+@router.put("/search")
+async def search(visit: Viewer, request: Request, cropped: bool = False) -> Json:
+    """The animals that the photo in the body (up to 40 MB) most resembles. The photo is not kept.
+
+    The clearest animal in it is looked for first, unless it is `cropped` to the animal already.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "photo")
+        with path.open("wb") as file:
+            async for chunk in limited_body(request, "The photo", MAX_PHOTO_BYTES):
+                file.write(chunk)
+        return await run_in_threadpool(_search, visit, path, cropped)
+
+
+def _search(visit: Visit, path: Path, cropped: bool) -> Json:
+    from fieldstation.server.photo_search import searcher_of  # loads the models
+
+    with _one_at_a_time:
+        try:
+            pixels = read_photo(path, LONG_SIDE)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "That file")) from None
+        box, candidates = searcher_of(visit.store).search(pixels, cropped)
+    found = []
+    for one in candidates:
+        row = visit.store.sql("SELECT * FROM individuals WHERE id = ?", one.individual).fetchone()
+        found.append(animal_card(visit.store, row) | {"probability": one.probability, "cover": one.via})
+    return {"box": box, "animals": found}

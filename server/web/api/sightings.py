@@ -1,0 +1,140 @@
+"""Sightings: finding them, their pictures, and correcting many at once."""
+
+from datetime import date, datetime, time, timedelta, timezone
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import Field
+
+from fieldstation.core.photos import decode_jpeg
+from fieldstation.server import acts, corrections
+from fieldstation.server.decisions import newest_decision
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.cards import no_picture, picture, sighting_card, sighting_cards
+from fieldstation.server.web.site import Body, Json, Name, Number, Offset, Reviewer, Viewer
+
+router = APIRouter(tags=["sightings"])
+
+PAGE, MOST_AT_ONCE = 60, 1000
+Share = Annotated[float | None, Query(ge=0, le=1)]
+Day = Annotated[date | None, Query(ge=date(1900, 1, 1), le=date(2999, 1, 1))]
+
+
+class Chosen(Body):
+    sightings: Annotated[list[Name], Field(min_length=1, max_length=MOST_AT_ONCE)]
+    seen: Number
+
+
+class ToSpecies(Chosen):
+    species: Name
+
+
+class ToAnimal(Chosen):
+    individual: Name
+
+
+class GroupName(Body):
+    name: Name
+
+
+@router.get("/sightings")
+def sightings(
+    visit: Viewer,
+    species: str | None = None,
+    place: str | None = None,
+    first_day: Day = None,
+    last_day: Day = None,
+    least_score: Share = None,
+    most_score: Share = None,
+    identity: Literal["known", "new", "unsure"] | None = None,
+    offset: Offset = 0,
+) -> Json:
+    """Sightings, newest first, 60 at a time. Days are local; the species `none` means not sorted yet."""
+    store, seen = visit.store, newest_decision(visit.store)
+    index = "place" if place else "species" if species else "time"
+    filters = {
+        "place = ?": place,
+        "species IS nullif(?, 'none')": species,
+        "time >= ?": first_day and _midnight(store, place, first_day),
+        "time < ?": last_day and _midnight(store, place, last_day + timedelta(days=1)),
+        "score >= ?": least_score,
+        "score <= ?": most_score,
+        "decision = ?": identity,
+    }
+    given = {test: value for test, value in filters.items() if value not in (None, "")}
+    rows = store.sql(
+        f"SELECT rowid FROM sightings INDEXED BY sightings_by_{index} WHERE {' AND '.join(['live', *given])} "
+        "ORDER BY time DESC LIMIT ? OFFSET ?",
+        *(*given.values(), PAGE + 1, offset),
+    ).fetchall()
+    return {"sightings": sighting_cards(store, rows[:PAGE]), "more": len(rows) > PAGE, "seen": seen}
+
+
+def _midnight(store: StationStore, place: str | None, day: date) -> float:
+    """In the zone of the place's newest sighting, or else the station's."""
+    query = f"SELECT utc_offset_s FROM sightings WHERE live AND {'place = ?' if place else '? IS NULL'} ORDER BY time DESC"
+    offset_s = store.value(f"{query} LIMIT 1", place or None)
+    return datetime.combine(day, time(), timezone(timedelta(seconds=offset_s or 0))).timestamp()
+
+
+@router.get("/sightings/{key}")
+def sighting(visit: Viewer, key: str) -> Json:
+    """One sighting, how many pictures it has, and the other animals of its encounter."""
+    store = visit.store
+    if (card := sighting_card(store, key)) is None:
+        raise HTTPException(404, f"There is no sighting '{key}'.")
+    others = store.sql(
+        "SELECT other.rowid FROM sightings AS own JOIN sightings AS other USING (encounter, device) "
+        "WHERE own.key = ?1 AND other.live AND other.key != ?1 LIMIT ?2",
+        *(key, PAGE),
+    )
+    return card | {"pictures": len(store.crops(key)), "with": sighting_cards(store, others)}
+
+
+@router.get("/sightings/{key}/picture", response_class=Response)
+def sighting_picture(
+    visit: Viewer, key: str, view: Offset = 0, side: Annotated[int | None, Query(ge=16, le=4096)] = None
+) -> Response:
+    """A crop as a JPEG with no tags. A sighting with people in it, or whose crop is on its way, has a blank."""
+    crops = visit.store.crops(key)
+    return picture(decode_jpeg(crops[view]), side) if view < len(crops) else no_picture()
+
+
+@router.post("/sightings/species")
+def set_species(visit: Reviewer, given: ToSpecies) -> Json:
+    """Give up to 1,000 sightings a species, by its name."""
+    with acts.acting(visit.store, visit.user.name, given.seen) as act:
+        corrections.set_species(act, given.sightings, given.species)
+    return act.receipt()
+
+
+@router.post("/sightings/move")
+def move(visit: Reviewer, given: ToAnimal) -> Json:
+    """Give sightings to a known animal."""
+    with acts.acting(visit.store, visit.user.name, given.seen) as act:
+        corrections.move_sightings(act, given.sightings, given.individual)
+    return act.receipt()
+
+
+@router.post("/sightings/split")
+def split(visit: Reviewer, given: Chosen) -> Json:
+    """Make sightings a new animal."""
+    with acts.acting(visit.store, visit.user.name, given.seen) as act:
+        individual = corrections.split(act, given.sightings)
+    return act.receipt() | {"individual": individual}
+
+
+@router.post("/sightings/reject")
+def reject(visit: Reviewer, given: Chosen) -> Json:
+    """Say that sightings show no animal."""
+    with acts.acting(visit.store, visit.user.name, given.seen) as act:
+        corrections.reject(act, given.sightings)
+    return act.receipt()
+
+
+@router.post("/species/{species}/name")
+def name_group(visit: Reviewer, species: str, given: GroupName) -> Json:
+    """Name a provisional species group."""
+    with acts.acting(visit.store, visit.user.name, 0) as act:
+        corrections.name_group(act, species, given.name)
+    return act.receipt()

@@ -1,0 +1,160 @@
+"""Correcting tracks on their video. The tracker's own file is never changed."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Response
+from fastapi import Path as InPath
+from pydantic import Field
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.mot import BoxTable, read_mot, write_mot
+from fieldstation.core.photos import find_media, is_video
+from fieldstation.server.track_edits import TrackEdit, doubts, edited
+from fieldstation.server.web.api.uploads import Upload, upload_folder
+from fieldstation.server.web.cards import no_picture
+from fieldstation.server.web.edits import add_edit, standing_edits, version_of
+from fieldstation.server.web.frames import FrameReader
+from fieldstation.server.web.jobs import queue_job
+from fieldstation.server.web.site import Body, Json, Number, Offset, Reviewer, Visit
+
+router = APIRouter(tags=["tracks"])
+
+TRACKS, ABOUT, TIMES, MACHINE = "tracks", "video.json", "times.npy", "tracks.txt"
+FRAMES_AT_ONCE = 250
+
+
+class Video(Upload):
+    animals: Annotated[int, Field(ge=1, le=1000)] | None = None
+    moving_camera: bool = False
+
+
+class Correction(Body):
+    """With no `edit`, it takes back the last one."""
+
+    version: Number
+    edit: TrackEdit | None = None
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    table: BoxTable
+    frames: int
+
+    @cached_property
+    def doubts(self) -> list[Json]:
+        return [asdict(doubt) for doubt in doubts(self.table, self.frames)]
+
+
+@lru_cache(4)
+def _reader(folder: Path) -> FrameReader:
+    return FrameReader(folder / json.loads((folder / ABOUT).read_bytes())["video"], np.load(folder / TIMES))
+
+
+@lru_cache(8)
+def _machine(folder: Path) -> _Tracks:
+    empty = not (folder / MACHINE).stat().st_size
+    table = BoxTable.from_rows(np.empty((0, 7))) if empty else read_mot(folder / MACHINE)
+    return _Tracks(table, len(np.load(folder / TIMES)))
+
+
+@lru_cache(8)
+def _replayed(folder: Path, edits: tuple[TrackEdit, ...]) -> _Tracks:
+    table = _machine(folder).table
+    for edit in edits:
+        table = edited(table, edit)
+    return _Tracks(table, _machine(folder).frames)
+
+
+def _current(visit: Visit, name: str) -> _Tracks:
+    folder, edits = visit.folder(TRACKS, ABOUT, name), standing_edits(visit.store, f"{TRACKS}/{name}")
+    return _replayed(folder, tuple(TrackEdit(**edit.body) for edit in edits))
+
+
+@router.get("/tracks")
+def videos(visit: Reviewer) -> Json:
+    """The videos that have tracks."""
+    return {"videos": [folder.name for folder in visit.folders(TRACKS, ABOUT)]}
+
+
+@router.post("/tracks")
+def track(visit: Reviewer, given: Video) -> Json:
+    """Start the job that tracks an upload's video. If the upload has a MOTChallenge .txt too, that is used instead."""
+    folder = upload_folder(visit, given.upload)
+    found, ready = (
+        [path for path in find_media(folder) if is_video(path)],
+        find_media(folder, frozenset({".txt"})),
+    )
+    if len(found) != 1 or len(ready) > 1:
+        raise InputError("Upload one video, and at most one file of tracks.")
+    out = visit.new_folder(TRACKS, found[0].stem)
+    options = given.model_dump(exclude={"upload"})
+    return queue_job(
+        visit, "track", out.name, video=found[0], tracks=next(iter(ready), None), out=out, **options
+    )
+
+
+@router.get("/tracks/{name}")
+def video(visit: Reviewer, name: str) -> Json:
+    """A video's size and length, each track's span, the doubtful moments, and the corrections so far."""
+    subject = f"{TRACKS}/{name}"
+    version, tracks = version_of(visit.store, subject), _current(visit, name)
+    table, about = tracks.table, json.loads((visit.folder(TRACKS, ABOUT, name) / ABOUT).read_bytes())
+    ids, firsts = np.unique(table.ids, return_index=True)
+    lasts = len(table) - 1 - np.unique(table.ids[::-1], return_index=True)[1]
+    spans = np.column_stack([ids, table.frames[firsts], table.frames[lasts]]).tolist()
+    return {
+        **{name: about[name] for name in ("width", "height", "fps")},
+        "frames": tracks.frames,
+        "version": version,
+        "tracks": [dict(zip(("id", "first", "last"), span, strict=True)) for span in spans],
+        "doubts": tracks.doubts,
+        "edits": [{"who": edit.who, **edit.body} for edit in standing_edits(visit.store, subject)],
+    }
+
+
+@router.get("/tracks/{name}/boxes")
+def boxes(visit: Reviewer, name: str, offset: Offset = 0) -> Json:
+    """Rows of frame, id, x1, y1, x2, y2 for the 250 frames from `offset`."""
+    table = _current(visit, name).table
+    part = table.select(slice(*np.searchsorted(table.frames, [offset, offset + FRAMES_AT_ONCE])))
+    return {"boxes": np.column_stack([part.frames, part.ids, part.boxes.round(1)]).tolist()}
+
+
+@router.get("/tracks/{name}/frames/{frame}", response_class=Response)
+def frame_picture(visit: Reviewer, name: str, frame: Annotated[int, InPath(ge=0)]) -> Response:
+    """One frame, counted from 0, as a JPEG."""
+    folder = visit.folder(TRACKS, ABOUT, name)
+    jpeg = _reader(folder).jpeg(frame) if frame < _machine(folder).frames else None
+    headers = {"cache-control": "private, max-age=600"}
+    return Response(jpeg, media_type="image/jpeg", headers=headers) if jpeg else no_picture()
+
+
+@router.post("/tracks/{name}")
+def correct(visit: Reviewer, name: str, given: Correction) -> Json:
+    """Make one correction, or undo the last. It is refused if `version` is no longer the newest."""
+    subject = f"{TRACKS}/{name}"
+    tracks, standing = _current(visit, name), standing_edits(visit.store, subject)
+    if given.version == version_of(visit.store, subject):  # otherwise, the conflict is the thing to report
+        if given.edit is None and not standing:
+            raise InputError("There is nothing to undo.")
+        if given.edit and given.edit.frame >= tracks.frames:
+            raise InputError(f"The video has only {tracks.frames} frames.")
+        if given.edit:
+            edited(tracks.table, given.edit)
+    body = given.edit.model_dump() if given.edit else {"undo": standing and standing[-1].id}
+    add_edit(visit, subject, body, given.version)
+    return video(visit, name)
+
+
+@router.get("/tracks/{name}/tracks.txt", response_class=Response)
+def download(visit: Reviewer, name: str) -> Response:
+    """The corrected tracks, as MOTChallenge text."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_mot(Path(folder, MACHINE), _current(visit, name).table)
+        return Response(Path(folder, MACHINE).read_bytes(), media_type="text/plain")

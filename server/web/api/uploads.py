@@ -1,0 +1,112 @@
+"""Files from the browser: cards, videos and flights. They are kept under the station's `uploads`."""
+
+import secrets
+import shutil
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path, PurePosixPath
+
+from fastapi import APIRouter, HTTPException, Request
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import replacing
+from fieldstation.core.formats.flight_logs import LOG_SUFFIXES
+from fieldstation.core.photos import MEDIA_SUFFIXES, is_users
+from fieldstation.server.web.jobs import queue_job
+from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
+
+router = APIRouter(tags=["uploads"])
+
+UPLOADS, DEPLOYMENTS = "uploads", "deployments.csv"
+MAX_FILE_BYTES, MAX_FILES, KEEP_FREE_BYTES, MAX_DEPTH = 8 << 30, 100_000, 1 << 30, 12
+SUFFIXES = MEDIA_SUFFIXES | set(LOG_SUFFIXES) | {".csv", ".txt"}
+_counts: dict[Path, int] = {}
+
+
+class Upload(Body):
+    upload: Name
+
+
+def upload_folder(visit: Visit, upload: str) -> Path:
+    folder = visit.store.folder / UPLOADS / upload
+    if not (upload.replace("-", "").isalnum() and folder.is_dir()):
+        raise HTTPException(404, f"There is no upload '{upload}'.")
+    return folder
+
+
+async def limited_body(request: Request, name: str, most_bytes: int) -> AsyncIterator[bytes]:
+    """The request's body. One that says it is too long is refused before any of it is read."""
+    too_long = HTTPException(413, f"{name}: larger than the limit of {most_bytes >> 20:,} MB.")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_long
+    received = 0
+    try:
+        async for chunk in request.stream():
+            if (received := received + len(chunk)) > most_bytes:
+                raise too_long
+            yield chunk
+    except ClientDisconnect:
+        raise InputError(f"{name}: the upload broke off.") from None
+
+
+@router.get("/uploads")
+def limits(visit: Reviewer) -> Json:
+    """What an upload may hold."""
+    return {
+        "file_bytes": MAX_FILE_BYTES,
+        "files": MAX_FILES,
+        "free_bytes": _room(visit.store.folder),
+        "suffixes": sorted(SUFFIXES),
+    }
+
+
+def _room(folder: Path) -> int:
+    return max(shutil.disk_usage(folder).free - KEEP_FREE_BYTES, 0)
+
+
+@router.post("/uploads")
+def start_upload(visit: Reviewer) -> Json:
+    """Open an upload, to put files into."""
+    return {
+        "upload": visit.new_folder(UPLOADS, f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}").name
+    }
+
+
+@router.put("/uploads/{upload}/{path:path}")
+async def put_file(visit: Reviewer, upload: str, path: str, request: Request) -> Json:
+    """Store the body as one file of an upload. A file that is there already is never replaced."""
+    folder, relative = upload_folder(visit, upload), PurePosixPath(path)
+    parts = path.split("/")
+    plain = all(
+        part and is_users(part) and part.isprintable() and not set(part) & set("\\:") for part in parts
+    )
+    if not plain or len(parts) > MAX_DEPTH or any(len(part.encode()) > 255 for part in parts):
+        raise InputError(f"{path}: not a plain path of at most {MAX_DEPTH} visible folders and a file.")
+    if relative.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: not a photo, a video, a flight log or a table.")
+    if _counts.get(folder, 0) >= MAX_FILES:
+        raise HTTPException(413, f"An upload holds at most {MAX_FILES:,} files.")
+    room, size = _room(folder), 0
+    if int(request.headers.get("content-length", 0)) > room:
+        raise HTTPException(507, f"{path}: the station's disk is nearly full.")
+    if (folder / relative).exists():
+        raise HTTPException(409, f"{path}: this upload has such a file already.")
+    with replacing(folder / relative) as file:
+        async for chunk in limited_body(request, path, min(MAX_FILE_BYTES, room)):
+            size += await run_in_threadpool(file.write, chunk)
+    _counts[folder] = _counts.get(folder, 0) + 1
+    return {"bytes": size}
+
+
+@router.post("/cards")
+def read_cards(visit: Reviewer, given: Upload) -> Json:
+    """Start the job that adds an upload to the station. It has a folder for each camera, and perhaps deployments.csv."""
+    folder = upload_folder(visit, given.upload)
+    cameras = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    if not cameras:
+        raise InputError("The upload has no folders. Put each camera's files in a folder named after it.")
+    table = folder / DEPLOYMENTS
+    subject = ", ".join(cameras[:4]) + ", …" * (len(cameras) > 4)
+    return queue_job(visit, "card", subject, media=folder, deployments=table if table.exists() else None)

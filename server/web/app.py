@@ -1,0 +1,59 @@
+"""Putting the web app together."""
+
+import importlib
+import mimetypes
+import pkgutil
+import sqlite3
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.acts import Conflict
+from fieldstation.server.settings import WebSettings
+from fieldstation.server.store import StationStore
+from fieldstation.server.web import api
+from fieldstation.server.web.guard import Guard
+
+
+def create_app(store: StationStore, settings: WebSettings, more: Sequence[APIRouter] = ()) -> FastAPI:
+    """`more` are routes that need a workflow. Long jobs are only queued here: see `jobs.run_jobs`."""
+    # FastAPI's own documentation pages load scripts from a CDN.
+    app = FastAPI(
+        title="Fieldstation",
+        version=version("fieldstation"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.store, app.state.settings = store, settings
+    modules = (
+        importlib.import_module(f"{api.__name__}.{one.name}") for one in pkgutil.iter_modules(api.__path__)
+    )
+    for router in (*(module.router for module in modules), *more):
+        app.include_router(router, prefix="/api")
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    for kind in (InputError, HTTPException, RequestValidationError, OSError, sqlite3.OperationalError):
+        app.add_exception_handler(kind, _refusal)
+    app.add_middleware(Guard, store=store, settings=settings)
+    return app
+
+
+async def _refusal(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        causes = (f"{'.'.join(map(str, cause['loc'][1:]))}: {cause['msg']}" for cause in error.errors()[:5])
+        status, message = 422, "; ".join(causes).replace("Value error, ", "").removeprefix(": ")
+    elif isinstance(error, InputError):
+        status, message = 409 if isinstance(error, Conflict) else 400, str(error)
+    else:
+        status, message = 503, f"The station cannot do that now: {getattr(error, 'strerror', None) or error}."
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status)

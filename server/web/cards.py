@@ -1,0 +1,104 @@
+"""Sightings, animals, places and pictures in the form in which every route gives them."""
+
+import json
+from collections.abc import Iterable
+from sqlite3 import Row
+
+from fastapi import Response
+
+from fieldstation.core.photos import Pixels, encode_jpeg
+from fieldstation.server.digest import read_digest
+from fieldstation.server.report.page import COORDINATE_DECIMALS
+from fieldstation.server.report.tables import time_text
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.site import Json, Visit
+
+_SIGHTINGS = (
+    "SELECT s.*, species.name AS species_name, individuals.name, media.path, media.camera "
+    "FROM json_each(?) AS wanted CROSS JOIN sightings AS s ON s.rowid = wanted.value "
+    "LEFT JOIN media ON media.key = s.media LEFT JOIN species ON species.id = s.species "
+    "LEFT JOIN individuals ON individuals.id = individual"
+)
+_AS_THEY_ARE = (
+    "key",
+    "species",
+    "species_name",
+    "individual",
+    "name",
+    "decision",
+    "probability",
+    "flank",
+    "score",
+)
+_NO_PICTURE = (
+    '<svg xmlns="http://www.w3.org/2000/svg" width="240" height="180" viewBox="0 0 240 180"><text x="120" y="95" '
+    'text-anchor="middle" font-family="sans-serif" font-size="16" fill="#7d8a82">No picture</text></svg>'
+)
+
+
+def sighting_cards(store: StationStore, rows: Iterable[Row]) -> list[Json]:
+    """For rows whose first column is a sighting's rowid. Choosing rowids from an index reads no table."""
+    return [
+        {
+            **{name: row[name] for name in _AS_THEY_ARE},
+            **{name: bool(row[name]) for name in ("live", "partial", "reviewed")},
+            "place": row["place"] or row["camera"] or row["device"],
+            "time": time_text(row["time"], row["utc_offset_s"]),
+            "file": row["path"],
+            "encounter": row["event"] or row["encounter"],
+        }
+        for row in store.sql(_SIGHTINGS, json.dumps([row[0] for row in rows]))
+    ]
+
+
+def sighting_card(store: StationStore, key: str | None) -> Json | None:
+    return next(
+        iter(sighting_cards(store, store.sql("SELECT rowid FROM sightings WHERE key = ?", key))), None
+    )
+
+
+def animal_card(store: StationStore, row: Row) -> Json:
+    cover = store.value(
+        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND individual = ? LIMIT 8) "
+        "ORDER BY partial, score DESC",
+        row["id"],
+    )
+    return {
+        **json.loads(row["details"] or "{}"),
+        **{name: row[name] for name in ("id", "name", "species", "sightings")},
+        "species_name": store.value("SELECT name FROM species WHERE id = ?", row["species"]),
+        "cover": cover,
+    }
+
+
+def species_list(store: StationStore) -> list[Json]:
+    animals = dict(store.sql("SELECT species, count(*) FROM individuals WHERE sightings GROUP BY 1"))
+    rows = store.sql(
+        "SELECT id, name, named, sightings, unsure FROM species JOIN tallies ON species = id "
+        "WHERE sightings ORDER BY sightings DESC, id"
+    )
+    return [
+        {**dict(row), "named": bool(row["named"]), "individuals": animals.get(row["id"], 0)} for row in rows
+    ]
+
+
+def degrees(visit: Visit, exact: float | None) -> float | None:
+    """Every coordinate that a viewer can reach goes through here."""
+    return exact if exact is None or visit.user.is_at_least("reviewer") else round(exact, COORDINATE_DECIMALS)
+
+
+def place_list(visit: Visit) -> list[Json]:
+    return [
+        place | {name: degrees(visit, place[name]) for name in ("latitude", "longitude")}
+        for place in (read_digest(visit.store, "station") or {}).get("places", [])
+    ]
+
+
+def picture(pixels: Pixels, long_side: int | None = None) -> Response:
+    """Always encoded afresh, so that no tag of the camera's, such as its GPS position, leaves the station."""
+    headers = {"cache-control": "private, max-age=600"}
+    return Response(encode_jpeg(pixels, 88, long_side), media_type="image/jpeg", headers=headers)
+
+
+def no_picture() -> Response:
+    return Response(_NO_PICTURE, media_type="image/svg+xml")

@@ -1,0 +1,44 @@
+"""A log of corrections to one video's tracks or one map. Like decisions, it only grows."""
+
+import json
+import time
+from dataclasses import dataclass
+
+from fieldstation.server.acts import Conflict
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.site import Json, Visit
+
+
+@dataclass(frozen=True)
+class Edit:
+    id: int
+    at: float
+    who: str
+    body: Json
+
+
+def version_of(store: StationStore, subject: str) -> int:
+    return store.value("SELECT max(id) FROM edits WHERE subject = ?", subject) or 0
+
+
+def standing_edits(store: StationStore, subject: str) -> list[Edit]:
+    """Oldest first. An edit whose body is `{"undo": id}` takes that one back."""
+    edits = {}
+    for row in store.sql("SELECT * FROM edits WHERE subject = ? ORDER BY id", subject):
+        body = json.loads(row["body"])
+        if "undo" in body:
+            edits.pop(body["undo"], None)
+        else:
+            edits[row["id"]] = Edit(row["id"], row["at"], row["who"], body)
+    return list(edits.values())
+
+
+def add_edit(visit: Visit, subject: str, body: Json, version: int | None = None) -> int:
+    """With `version`, it is refused unless that is still the newest edit."""
+    store = visit.store
+    with store.transaction():
+        if version is not None and version != (newest := version_of(store, subject)):
+            who = store.value("SELECT who FROM edits WHERE id = ?", newest) or "Someone"
+            raise Conflict(f"{who} has just changed this too. Nothing was changed: look again, then repeat.")
+        row = (time.time(), visit.user.name, subject, json.dumps(body))
+        return store.sql("INSERT INTO edits VALUES (NULL, ?, ?, ?, ?)", *row).lastrowid or 0

@@ -1,0 +1,80 @@
+"""Long jobs. Each runs in a process of its own, so that it can be stopped and pages never wait for it."""
+
+import json
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from sqlite3 import Row
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.site import Json, Visit
+
+# These are over in seconds, so they have a queue of their own.
+QUICK = ("estimate", "spatial", "report", "exports", "ground")
+FOR_VIEWERS = ("estimate", "report")  # their results hold no exact place
+RESULTS = "results"  # has a folder of files for each recent job, by its number
+MOST_WAITING = 20
+_OF_LANE = f"(kind IN {QUICK}) = ?"
+_POLL_S = 0.2
+
+
+def queue_job(visit: Visit, kind: str, subject: str, **arguments: Any) -> Json:
+    """Paths among `arguments` are kept relative to the station. Asking twice queues one job."""
+    store = visit.store
+    given = json.dumps(arguments, default=lambda path: Path(path).relative_to(store.folder).as_posix())
+    with store.transaction():
+        job = store.value(
+            "SELECT id FROM jobs WHERE state = 'waiting' AND (kind, subject, arguments) = (?, ?, ?)",
+            *(kind, subject, given),
+        )
+        waiting = store.value(
+            f"SELECT count(*) FROM jobs WHERE state = 'waiting' AND {_OF_LANE}", kind in QUICK
+        )
+        if job is None and waiting >= MOST_WAITING:
+            raise InputError(f"{MOST_WAITING} jobs are waiting already. Try again when some are done.")
+        query = "INSERT INTO jobs (at, who, kind, subject, arguments) VALUES (?, ?, ?, ?, ?)"
+        job = job or store.sql(query, time.time(), visit.user.name, kind, subject, given).lastrowid
+    return job_card(store.sql("SELECT * FROM jobs WHERE id = ?", job).fetchone())
+
+
+def job_card(row: Row) -> Json:
+    return {name: value for name, value in dict(row).items() if name != "arguments"} | {
+        "result": json.loads(row["result"] or "null")
+    }
+
+
+def end_job(
+    store: StationStore, job: int, state: str, result: str | None = None, error: str | None = None
+) -> None:
+    """The first ending stands."""
+    store.sql(
+        "UPDATE jobs SET (state, result, error) = (?, ?, ?) WHERE id = ? AND state IN ('waiting', 'running')",
+        *(state, result, error, job),
+    )
+
+
+def run_jobs(store: StationStore, worker: Sequence[str], quick: bool, stop: threading.Event) -> None:
+    """Work through one queue until `stop`. `worker` is a command that takes a station and a job's number.
+
+    A job that was running when the server stopped starts again, and resumes where its workflow can.
+    """
+    unfinished = f"SELECT min(id) FROM jobs WHERE state IN ('waiting', 'running') AND {_OF_LANE}"
+    while not stop.wait(_POLL_S):
+        job = store.value(unfinished, quick)
+        start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state IN ('waiting', 'running')"
+        if job is None or not store.sql(start, job).rowcount:
+            continue
+        # The worker ends when its input closes, so it cannot outlive a server that was killed.
+        with subprocess.Popen(
+            [*worker, str(store.folder.absolute()), str(job)], stdin=subprocess.PIPE
+        ) as child:
+            while child.poll() is None:
+                if stop.wait(_POLL_S) or store.value("SELECT state FROM jobs WHERE id = ?", job) == "stopped":
+                    child.kill()
+        if not stop.is_set():
+            cause = f"It ended unexpectedly (status {child.returncode}). The server's log may say why."
+            end_job(store, job, "failed", error=cause)

@@ -1,0 +1,71 @@
+"""What routes are given: the station, and the person asking."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Query, Request
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from fieldstation.core.errors import InputError
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.accounts import Role, User
+
+Json = dict[str, Any]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Number = Annotated[int, Field(ge=0, lt=1 << 62)]
+Offset = Annotated[int, Query(ge=0, le=10_000_000)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Visit:
+    store: StationStore
+    user: User
+
+    def folders(self, shelf: str, holding: str) -> list[Path]:
+        """The station's folders of one kind, such as maps, that hold this file; newest first."""
+        found = (self.store.folder / shelf).glob(f"*/{holding}")
+        newest_first = sorted(found, key=lambda path: -path.stat().st_mtime)
+        return [path.parents[holding.count("/")] for path in newest_first]
+
+    def folder(self, shelf: str, holding: str, name: str) -> Path:
+        """Chosen from those that exist, so that no name can lead elsewhere."""
+        for folder in self.folders(shelf, holding):
+            if folder.name == name:
+                return folder
+        raise HTTPException(404, f"There is nothing called '{name}' among this station's {shelf}.")
+
+    def new_folder(self, shelf: str, title: str) -> Path:
+        """An empty folder named after `title`, with a number if that is taken."""
+        stem = re.sub(r"[^\w-]+", "-", title).strip("-")[:50]
+        if not stem:
+            raise InputError("A name needs at least one letter or digit.")
+        parent, number = self.store.own_folder(shelf), 1
+        while True:
+            folder = parent / (stem if number == 1 else f"{stem}-{number}")
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                number += 1
+            else:
+                return folder
+
+
+def _needing(role: Role) -> Callable[[Request], Awaitable[Visit]]:
+    async def visit(request: Request) -> Visit:
+        if not request.state.user.is_at_least(role):
+            raise HTTPException(403, f"This needs the {role} role.")
+        return Visit(request.app.state.store, request.state.user)
+
+    return visit
+
+
+Viewer = Annotated[Visit, Depends(_needing("viewer"))]
+Reviewer = Annotated[Visit, Depends(_needing("reviewer"))]
+Admin = Annotated[Visit, Depends(_needing("admin"))]

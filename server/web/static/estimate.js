@@ -1,0 +1,23 @@
+// A population estimate as a number and its interval.
+
+import { post, url } from "./api.js";
+import { h, number } from "./dom.js";
+import { ask, button, decided, field, hint, input } from "./ui.js";
+
+export function estimateFigure(estimate) {
+  if (!estimate) return hint("The estimate is being worked out.");
+  if (estimate.estimate == null) return h(".estimate", h("b.none", "No estimate yet"), hint(estimate.reason));
+  const share = (value) => `${(100 * value) / (1.12 * estimate.high)}%`;
+  const style = { "--low": share(estimate.low), "--best": share(estimate.estimate), "--high": share(estimate.high) };
+  return h(".estimate",
+    h("p", h("b", number(estimate.estimate)), " animals"),
+    h(".interval", { style, "aria-hidden": "true" }, h("i.span"), h("i.best")),
+    hint(`Very likely between ${number(estimate.low)} and ${number(estimate.high)} (95% interval)`));
+}
+
+export function nameGroupButton(page, species) {
+  const save = async (values) => decided(await post(url`/species/${species.id}/name`, values), page.reload);
+  const open = () => ask(`What is ${species.name}?`,
+    field("Species", input("name", "", { required: true, maxlength: 200 }), "Animals that look like these will get this name too."), "Name it", save);
+  return !species.named && page.can("reviewer") && button("Name this species", open, { kind: "small" });
+}

@@ -1,0 +1,83 @@
+// One animal's page, within the catalogue.
+
+import { get, post, url } from "../api.js";
+import { called, capital, count, day, h, svg } from "../dom.js";
+import { placeMap } from "../places.js";
+import { Selection, animalTile, pickAnimal, sightingTile, thumbnail } from "../tiles.js";
+import { ask, button, card, decided, field, heading, hint, historyList, input, pager, select, suggesting } from "../ui.js";
+
+const FLANKS = [["left", "Left side"], ["right", "Right side"], [null, "Side not known"]];
+const SHOWN_IN_MERGE = 8;
+
+function timeline(visits) {
+  const days = new Map();
+  for (const visit of visits.filter((one) => one.day)) days.set(visit.day, [...(days.get(visit.day) ?? []), visit]);
+  if (!days.size) return hint("None of its photos has a usable time.");
+  const ends = [[...days.keys()].at(0), [...days.keys()].at(-1)];
+  const [first, last] = ends.map(Date.parse);
+  const total = (list) => list.reduce((sum, one) => sum + one.sightings, 0);
+  const most = Math.max(...[...days.values()].map(total));
+  const bars = [...days].map(([date, list]) => {
+    const x = last > first ? 12 + (396 * (Date.parse(date) - first)) / (last - first) : 210;
+    return svg("path", { d: `M${x} 50v${-8 - (34 * total(list)) / most}`, "stroke-width": days.size > 40 ? 2 : 8 },
+      svg("title", `${day(date)}: ${list.map((one) => `${one.sightings} at ${one.place}`).join(", ")}`));
+  });
+  return [
+    svg("svg.timeline", { viewBox: "0 0 420 72", role: "img", "aria-label": "The days on which it was seen" }, svg("path.axis", { d: "M4 50H416" }), bars,
+      svg("text", { x: 4, y: 67 }, day(ends[0])), svg("text", { x: 416, y: 67, "text-anchor": "end" }, day(ends[1]))),
+    hint(`Seen on ${count(days.size, "day")}.`),
+  ];
+}
+
+function edit(page, animal) {
+  ask(`About ${called(animal)}`, [
+    field("Name", input("name", animal.name, { maxlength: 200 })),
+    field("Sex", select("sex", [["", "Not known"], "female", "male"], animal.sex)),
+    field("Age", suggesting(input("age", animal.age, { maxlength: 200 }), ["infant", "juvenile", "subadult", "adult", "old"])),
+    field("Notes", h("textarea", { name: "notes", rows: 3, maxlength: 5000, value: animal.notes })),
+  ], "Save", async (values) => decided(await post(url`/animals/${animal.id}`, { ...values, seen: animal.seen }), page.reload));
+}
+
+async function confirmMerge(page, animal, other) {
+  const photos = async (one) => {
+    const { sightings } = await get(url`/animals/${one.id}/sightings`);
+    return [h("h3", `${called(one)}, ${count(one.sightings, "sighting")}`), h(".film", sightings.slice(0, SHOWN_IN_MERGE).map(({ key }) => thumbnail(key)))];
+  };
+  const merge = async () => decided(await post(url`/animals/${animal.id}/merge`, { other: other.id, seen: animal.seen }), page.reload);
+  ask("Are these all one animal?", [await photos(animal), await photos(other), hint(`They will stay together as ${called(animal)}. You can undo this.`)],
+    "Merge", merge).classList.add("wide");
+}
+
+export default async function (page, id) {
+  const animal = await get(url`/animals/${id}`);
+  const selection = page.can("reviewer") ? new Selection(page, animal.seen, animal.id) : null;
+  const flanks = new Map(FLANKS.map(([flank, title]) => [flank, h("div", { hidden: true }, h("h3", title), h(".tiles.small"))]));
+  const more = await pager(async (offset) => {
+    const found = await get(url`/animals/${animal.id}/sightings${{ offset }}`);
+    for (const one of found.sightings) {
+      flanks.get(one.flank).hidden = false;
+      flanks.get(one.flank).lastChild.append(sightingTile(one, selection));
+    }
+    return [found.sightings.length, found.more];
+  });
+  const seenAt = (name) => animal.visits.reduce((sum, one) => sum + (one.place === name ? one.sightings : 0), 0);
+  const places = animal.places.map((place) => ({ ...place, sightings: seenAt(place.name) }));
+  const facts = [animal.name && animal.id, capital(animal.species_name ?? ""), animal.sex, animal.age, count(animal.sightings, "sighting")];
+  const merge = () => pickAnimal(`Which animal is also ${called(animal)}?`, { species: animal.species, but: animal.id }, (other) => confirmMerge(page, animal, other));
+  const companions = animal.companions.map((one) => animalTile(one, `together ${one.together === 1 ? "once" : `${one.together} times`}`));
+  return [
+    h("a.back", { href: "#/catalogue" }, "← Catalogue"),
+    heading(called(animal), facts.filter(Boolean).join(" · "),
+      selection && [button("Name and details", () => edit(page, animal), { kind: "primary" }), button("Merge with…", merge)]),
+    h(".split",
+      h("div",
+        animal.notes && card("Notes", h("p.notes", animal.notes)),
+        card("Photos", selection && hint("Tick any that show another animal, then move them or split them off."), [...flanks.values()], more),
+        card("Companions", companions.length ? h(".tiles.small", companions) : hint("It has not been seen with another known animal."))),
+      h("div",
+        card("Timeline", timeline(animal.visits)),
+        card("Places", placeMap(places, page.can("reviewer")), hint([...new Set(animal.visits.map((one) => one.place))].slice(0, 30).join(", "))),
+        card("Who decided what", animal.history.length ? historyList(page, animal.history) : hint("So far this animal is the computer's work alone.")))),
+    selection?.element,
+  ];
+}

@@ -1,0 +1,88 @@
+import { get, post } from "../api.js";
+import { count, day, h, number } from "../dom.js";
+import { ask, button, card, decided, field, form, heading, hint, input, row, select, suggesting, table } from "../ui.js";
+import { jobList, uploader } from "../work.js";
+
+async function addCard(page, cameras) {
+  const [files, jobs] = await Promise.all([
+    uploader("Folder", { folder: true, help: "The card itself is only read." }),
+    jobList(page, "card", null, {
+      result: (all) => [`The station now has ${count(all.media, "file")} (${number(all.failed)} unreadable) and ${count(all.sightings, "sighting")}. `, h("a", { href: "#/overview" }, "See them")],
+    }),
+  ]);
+  const sheet = h("input", { type: "file", accept: ".csv,.txt,.tsv" });
+  const name = input("camera", "", { required: true, maxlength: 100, pattern: "[^.\\/\\\\:][^\\/\\\\:]*", title: "No slashes or colons, and no dot at the start." });
+  const camera = field("Camera", suggesting(name, cameras.map((one) => one.camera)), "Use the same name each time you empty this camera.");
+  const onchange = (event) => (camera.hidden = name.disabled = event.target.value === "many");
+  const send = async (values) => {
+    const inside = (file) => file.webkitRelativePath.split("/").slice(1).join("/");
+    const pathOf = (file) => {
+      if (inside(file).toLowerCase() === "deployments.csv") return sheet.files[0] ? null : "deployments.csv";
+      return values.camera ? `${values.camera.trim()}/${inside(file)}` : inside(file).includes("/") ? inside(file) : file.webkitRelativePath;
+    };
+    await post("/cards", { upload: await files.send(pathOf, [...sheet.files].map((file) => ["deployments.csv", file])) });
+    await jobs.update();
+  };
+  return card("Add a card", form(".stack", send,
+    h(".fields", field("What do you have?", select("layout", [["one", "One camera's card"], ["many", "A folder with a folder for each camera"]], "one", { onchange })), camera),
+    h(".fields", h("div", files.element), field("Deployments table (optional)", sheet, "A CSV with station, latitude, longitude, start and end. You can also type these in below.")),
+    row(h("button.primary", "Upload and find the animals"))), jobs.element);
+}
+
+const local = (iso, offsetS) => iso && new Date(Date.parse(iso) + 1000 * offsetS).toISOString().slice(0, 19);
+
+function deploymentFields(one) {
+  const numeric = (name, value, limit) => input(name, value, { type: "number", step: "any", min: -limit, max: limit });
+  const time = (name) => input(name, local(one[name], one.utc_offset_s ?? 0), { type: "datetime-local", step: 1 });
+  const set = h("fieldset.fields",
+    field("Deployment", input("name", one.name, { required: true })), field("Station", input("place", one.place, { required: true })),
+    field("Latitude", numeric("latitude", one.latitude, 90), "South is negative."), field("Longitude", numeric("longitude", one.longitude, 180), "West is negative."),
+    field("Set up", time("start")), field("Taken down", time("end")),
+    field("Hours ahead of UTC", numeric("zone", one.utc_offset_s == null ? "" : one.utc_offset_s / 3600, 23), "Of the camera's clock."),
+    field("Clock correction, minutes", numeric("shift", one.clock_shift_s / 60 || "", 6e7), "Added to each photo's time."),
+    button("Remove this deployment", () => set.remove(), { kind: "quiet.small" }));
+  return set;
+}
+
+function deploymentOf(set) {
+  const value = (name) => set.elements.namedItem(name).value.trim();
+  const figure = (name) => (value(name) === "" ? null : +value(name));
+  const utc_offset_s = figure("zone") === null ? null : Math.round(3600 * figure("zone"));
+  const instant = (name) => (value(name) ? new Date(Date.parse(`${value(name)}Z`) - 1000 * utc_offset_s).toISOString() : null);
+  return {
+    name: value("name"), place: value("place"), latitude: figure("latitude"), longitude: figure("longitude"),
+    start: instant("start"), end: instant("end"), utc_offset_s, clock_shift_s: Math.round(60000 * figure("shift")) / 1000,
+  };
+}
+
+function edit(page, { device, camera, deployments }, seen) {
+  const sets = h(".stack", deployments.map(deploymentFields));
+  const last = deployments.at(-1);
+  const add = () => sets.append(deploymentFields({ name: `${camera}-${sets.children.length + 1}`, start: last.end, utc_offset_s: last.utc_offset_s }));
+  const save = async () => decided(await post("/deployments", { device, camera, seen, deployments: [...sets.children].map(deploymentOf) }), page.reload);
+  ask(`Where ${camera} stood`, [sets, row(button("It was moved: add a deployment", add, { kind: "small" }))], "Save", save).classList.add("wide");
+}
+
+export default async function (page) {
+  const listing = h("div");
+  let cameras = [];
+  const update = async () => {
+    const found = await get("/deployments");
+    if (JSON.stringify(found.cameras) === JSON.stringify(cameras) && listing.firstChild) return;
+    cameras = found.cameras;
+    const rows = cameras.flatMap((camera) => camera.deployments.map((one) => [
+      [h("b", one.place), one.place !== camera.camera && h("small", `camera ${camera.camera}`)],
+      one.latitude == null ? "not given" : `${one.latitude}, ${one.longitude}`,
+      ...[one.start, one.end].map((end) => (end ? day(local(end, one.utc_offset_s ?? 0)) : "not given")),
+      page.can("admin") && button("Edit", () => edit(page, camera, found.seen), { kind: "small", "aria-label": `Edit ${one.name}` }),
+    ]));
+    listing.replaceChildren(rows.length ? table(["Station", "Position", "Set up", "Taken down", "#"], rows) : hint("Cameras appear here once their first card is in."));
+  };
+  await update();
+  page.every(3000, update);
+  return [
+    heading("Cards", "Bring in photos, and say where and when each camera stood."),
+    page.can("reviewer") && (await addCard(page, cameras)),
+    card("Deployments", listing, !page.can("reviewer") && hint("Positions are rounded to about 11 km, to protect the animals.")),
+  ];
+}

@@ -1,0 +1,66 @@
+import { get, url } from "../api.js";
+import { ago, capital, count, h, number, whenChanged } from "../dom.js";
+import { estimateFigure, nameGroupButton } from "../estimate.js";
+import { placeMap } from "../places.js";
+import { sightingTile } from "../tiles.js";
+import { card, empty, heading, hint, link, pill, row, stat, table } from "../ui.js";
+
+const MOST_SPECIES = 6;
+const MUCH_SKEW_S = 120;
+
+function speciesCard(page, one) {
+  return h("section.card.species",
+    h(".row.apart", h("h2", capital(one.name)), nameGroupButton(page, one)),
+    estimateFigure(one.estimate),
+    h(".stats", stat(number(one.individuals), "told apart"), stat(number(one.sightings), "sightings"), stat(number(one.unsure), "unsure")),
+    row(one.unsure > 0 && page.can("reviewer") && link("Review matches", url`#/review${{ species: one.id }}`, "primary"),
+      link("See the plots", url`#/population/${one.id}`)));
+}
+
+function deviceRow({ name, last_seen, silent, revoked, skew_s, health, refused }) {
+  const worries = [...health.alarms, ...Object.values(refused)];
+  if (Math.abs(skew_s) > MUCH_SKEW_S) worries.push(`clock is ${number(Math.abs(skew_s) / 60)} min ${skew_s > 0 ? "fast" : "slow"}`);
+  const state = revoked ? ["revoked"] : !last_seen ? ["not heard yet"] : silent ? ["silent", "bad"] : worries.length ? ["needs a look", "doubt"] : ["working", "good"];
+  const measured = (value, unit, digits) => (value == null ? "–" : `${number(value, digits)}${unit}`);
+  return [
+    [h("b", name), worries.map((worry) => h("small", worry))], pill(...state), last_seen ? ago(last_seen) : "–",
+    measured(health.battery_percent, "%"), measured(health.disk_free_mb && health.disk_free_mb / 1000, " GB", 1),
+    measured(health.temperature_c, " °C"), number(health.backlog),
+  ];
+}
+
+export default async function (page) {
+  const [status, top, map, recent, devices] = [h("span"), h(".contents"), h("div"), h(".tiles.small"), h("div")];
+  const drawStatus = whenChanged(status, ([updating, files, failed]) =>
+    [files > 0 && `${count(files, "file")} read${failed ? `, ${number(failed)} unreadable` : ""}. `, updating && pill("updating", "busy")]);
+  const drawTop = whenChanged(top, (species) => species.slice(0, MOST_SPECIES).map((one) => speciesCard(page, one)));
+  const drawMap = whenChanged(map, (places) => placeMap(places, page.can("reviewer")));
+  const drawRecent = whenChanged(recent, (sightings) => sightings.map((one) => sightingTile(one)));
+  const drawDevices = whenChanged(devices, ([list]) => list.length
+    ? table(["Device", "State", "Last heard", "#Battery", "#Free disk", "#Heat", "#Unsent"], list.map(deviceRow))
+    : hint("No device has called in. To connect a trap, a rig or a drone, run ", h("code", "fieldstation enrol"), " on this machine."));
+  const draw = (now) => {
+    drawStatus([now.updating && now.sightings > 0, now.files, now.failed]);
+    drawTop(now.species);
+    drawMap(now.places);
+    drawRecent(now.recent);
+    drawDevices([now.devices, Math.floor(Date.now() / 60000)]);
+  };
+  const first = await get("/overview");
+  draw(first);
+  page.every(2000, async () => {
+    const now = await get("/overview");
+    if (now.recent.length && !first.recent.length) await page.reload();
+    else draw(now);
+  });
+  const welcome = empty("No animals yet", "Add the photos from a camera's card, and they will be sorted into animals and counted.",
+    page.can("reviewer") && link("Add a card", "#/cards", "primary"));
+  return [
+    heading("Overview", status),
+    first.recent.length ? [
+      h(".columns", top, card("Stations", map)),
+      card("", h(".row.apart", h("h2", "Latest sightings ", h("span.live", "live")), h("a", { href: "#/encounters" }, "See all")), recent),
+    ] : welcome,
+    card("Devices", devices),
+  ];
+}

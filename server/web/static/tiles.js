@@ -1,0 +1,109 @@
+// Sightings and animals as tiles, and correcting several sightings at once.
+
+import { get, pictureOf, post, url } from "./api.js";
+import { called, count, fill, h, moment, percent } from "./dom.js";
+import { Stage, loaded } from "./stage.js";
+import { ask, button, decided, dialog, field, hint, input, pill, row, suggesting } from "./ui.js";
+
+const THUMBNAIL = 320;
+export const thumbnail = (key, alt = "") => h("img", { src: pictureOf(key, THUMBNAIL), alt, loading: "lazy" });
+
+function identityPill(one) {
+  if (!one.live) return pill("just in", "busy");
+  if (!one.individual) return pill(one.partial ? "part seen" : "unsure", one.partial ? "plain" : "doubt");
+  return pill(`${called(one)}${one.reviewed ? " ✓" : ""}`, "good");
+}
+
+export function sightingTile(one, selection) {
+  const open = button(thumbnail(one.key), () => showSighting(one.key), { kind: "photo", "aria-label": `Enlarge: ${one.place}, ${moment(one.time)}` });
+  const tile = h("figure.tile", open, h("figcaption",
+    h(".row.tight", h("b", one.place), identityPill(one)),
+    h("small", moment(one.time)),
+    h("small", `${one.species_name ?? "species not known"} · ${percent(one.score)}`)));
+  if (selection) tile.append(selection.checkbox(one));
+  return tile;
+}
+
+export function animalTile(animal, note, onPick) {
+  const content = [thumbnail(animal.cover), h("span.caption",
+    h("b", called(animal)), h("small", note ?? [animal.name && animal.id, animal.sex, count(animal.sightings, "sighting")].filter(Boolean).join(" · ")))];
+  return onPick ? button(content, () => onPick(animal), { kind: "tile" }) : h("a.tile", { href: url`#/catalogue/${animal.id}` }, content);
+}
+
+export async function showSighting(key) {
+  const one = await get(url`/sightings/${key}`);
+  const stage = new Stage("The photo", "medium");
+  const view = async (index) => {
+    const image = await loaded(pictureOf(key, null, index));
+    stage.show(image.src, image.naturalWidth, image.naturalHeight);
+  };
+  await view(0);
+  document.querySelector("dialog[open]")?.close();
+  const frames = Array.from({ length: one.pictures }, (_, index) => button(`Frame ${index + 1}`, () => view(index), { kind: "small" }));
+  dialog(`${one.place}, ${moment(one.time)}`, stage.element,
+    row(one.individual ? h("a", { href: url`#/catalogue/${one.individual}` }, called(one)) : identityPill(one),
+      one.individual && !one.reviewed && pill(`${percent(one.probability)} sure`), one.species_name, frames.length > 1 && frames),
+    hint(one.file),
+    one.with.length > 0 && [h("h3", "In the same encounter"), h(".tiles.small", one.with.map((other) => sightingTile(other)))],
+  ).classList.add("wide");
+}
+
+/** Choose another animal by sight or by name. */
+export async function pickAnimal(title, { species, but }, onPick) {
+  const tiles = h(".tiles.small");
+  const choose = (animal) => (element.close(), onPick(animal));
+  const search = async () => {
+    const text = box.value;
+    const { animals } = await get(url`/animals${{ species, text }}`);
+    const others = animals.filter((animal) => animal.id !== but);
+    if (text === box.value) fill(tiles, others.length ? others.map((animal) => animalTile(animal, null, choose)) : hint("No animal matches."));
+  };
+  const box = input("text", "", { type: "search", oninput: search });
+  await search();
+  const element = dialog(title, field("Name or id", box), tiles);
+  element.classList.add("wide");
+}
+
+/** Ticked sightings, and the bar that acts on them. `seen` is the decision as of which the page was filled. */
+export class Selection {
+  constructor(page, seen, animal = null) {
+    Object.assign(this, { page, seen, animal, boxes: new Map(), element: h(".bulk", { hidden: true }) });
+    page.keys({ a: () => this.setAll(true), Escape: () => this.setAll(false) });
+  }
+
+  checkbox(one) {
+    const box = h("input.tick", { type: "checkbox", "aria-label": `Select: ${one.place}, ${moment(one.time)}`, onclick: (event) => this.#tick(box, event) });
+    this.boxes.set(box, one);
+    return box;
+  }
+
+  setAll(checked) {
+    for (const box of this.boxes.keys()) box.checked = checked;
+    this.#draw();
+  }
+
+  #tick(box, event) {
+    const shown = [...document.querySelectorAll("input.tick")];
+    const [from, to] = [shown.indexOf(this.last ?? box), shown.indexOf(box)].sort((a, b) => a - b);
+    if (event.shiftKey) shown.slice(from, to + 1).forEach((one) => (one.checked = box.checked));
+    this.last = box;
+    this.#draw();
+  }
+
+  #draw() {
+    const chosen = [...this.boxes].filter(([box]) => box.checked).map(([, one]) => one);
+    const send = async (action, more) =>
+      decided(await post(`/sightings/${action}`, { sightings: chosen.map((one) => one.key), seen: this.seen, ...more }), this.page.reload);
+    const setSpecies = async () => {
+      const names = (await get("/choices")).species.filter((one) => one.named).map((one) => one.name);
+      const box = suggesting(input("species", "", { required: true, maxlength: 200 }), names);
+      ask(`Species of ${count(chosen.length, "sighting")}`, field("Species", box, "Choose one, or type a new name."), "Set species", (values) => send("species", values));
+    };
+    const move = () => pickAnimal("Which animal is it?", { species: chosen[0].species, but: this.animal }, ({ id }) => send("move", { individual: id }));
+    this.element.hidden = !chosen.length;
+    fill(this.element, h("b", `${chosen.length} selected`),
+      button("Set species", setSpecies), button(this.animal ? "Move to another animal" : "Give to an animal", move),
+      button(this.animal ? "Split off as a new animal" : "Make a new animal", () => send("split")),
+      button("Not an animal", () => send("reject")), button("Clear", () => this.setAll(false), { kind: "quiet", key: "Esc" }));
+  }
+}
