@@ -48,9 +48,11 @@ def numbered_columns(names: Sequence[str]) -> list[str]:
         _NUMBER_OR_MONTH.sub("#", column_key(name)) if re.search(r"\d", name) else "" for name in names
     ]
     families = Counter(pattern for pattern in patterns if "#" in pattern).most_common(1)
-    return [
-        name for name, pattern in zip(names, patterns, strict=True) if families and pattern == families[0][0]
-    ]
+    family = [name for name, own in zip(names, patterns, strict=True) if families and own == families[0][0]]
+    # Plain numbers give the order; dates keep that of the file.
+    if len({name.rstrip("0123456789") for name in family}) == 1:
+        family.sort(key=lambda name: (len(name), name))
+    return family
 
 
 def read_wide(path: Path) -> Histories:

@@ -37,6 +37,8 @@ _CAPTURE: Columns = {
     **_PLACE,
 }
 _NO_ANIMAL = "NONE"
+# Taken for a name, these would make one much-caught animal of all the unidentified ones.
+_UNIDENTIFIED = re.compile(r"|na|n/a|nan|null|unk|unknown|unid(entified)?|[-?]+|#(n/a|.*[!?])", re.IGNORECASE)
 
 
 def _place_header(rows: Sequence[Row]) -> Row | None:
@@ -74,14 +76,14 @@ def read_traps(path: Path) -> Traps:
     lines = split_fields(path)
     if header := _place_header(lines):
         rows, others = by_name(header, lines, {"detector": (*_DETECTOR, "id", "name"), "usage": (), **_PLACE})
-        used = [
-            name for name in numbered_columns(others) if not re.fullmatch(r"(cov|v)\d+", column_key(name))
-        ]
-        used = used if len(used) > 1 or "1" in used else []
+        used = _usage_columns(header, others)
         usage = [[row.number(name) for name in used] or _usage(row, row.text("usage")) for row in rows]
-        covariates = covariate_columns(rows, [name for name in others if name not in used])
-        named = "detector" in rows[0].positions
-        names = [row.text("detector") if named else str(k + 1) for k, row in enumerate(rows)]
+        others = [name for name in others if name not in used]
+        label = "detector" if "detector" in rows[0].positions else None
+        if label is None and others[:1] == header.cells[:1]:
+            label = others.pop(0)
+        names = [row.text(label) if label else str(k + 1) for k, row in enumerate(rows)]
+        covariates = covariate_columns(rows, others)
     else:
         rows = by_position(lines, ["detector", "x", "y"], 1)
         usage, covariates = _usage_and_covariates(rows)
@@ -94,6 +96,13 @@ def read_traps(path: Path) -> Traps:
             raise row.error(f"usage must be {len(usage[0])} numbers, as in the first row, and none negative.")
     xy, degrees = _coordinates(rows)
     return Traps(tuple(names), xy, np.array(usage) if usage[0] else None, covariates, degrees)
+
+
+def _usage_columns(header: Row, names: Sequence[str]) -> list[str]:
+    used = [name for name in numbered_columns(names) if not re.fullmatch(r"(cov|v)\d+", column_key(name))]
+    if used and all(re.fullmatch(r"\d{1,3}", name) for name in used) and int(used[-1]) != len(used):
+        raise header.error(f"the columns of usage must be numbered 1 to {used[-1]}, with none missing.")
+    return used if len(used) > 1 or "1" in used else []
 
 
 def _part(row: Row, cells: list[str], prefix: str) -> Row:
@@ -234,10 +243,10 @@ def _session(
         row.text("animal"): abs(s) for row, s, v in zip(rows, numbers, values, strict=True) if min(s, v) < 0
     }
     for row, number, detector, value in zip(rows, map(abs, numbers), detectors, values, strict=True):
-        if not row.text("animal") or value % 1 or abs(value) > MAX_COUNT:
-            raise row.error(
-                f"a capture needs an animal, and a count must be a whole number up to {MAX_COUNT}."
-            )
+        if _UNIDENTIFIED.fullmatch(row.text("animal")):
+            raise row.error(f"'{row.text('animal')}' names no animal. Leave out unidentified captures.")
+        if value % 1 or abs(value) > MAX_COUNT:
+            raise row.error(f"a count must be a whole number up to {MAX_COUNT}, not {value:g}.")
         if number > occasions:
             raise row.error(f"occasion {number} is beyond the last one, {occasions}.")
         if number > deaths.get(row.text("animal"), number):
@@ -298,7 +307,7 @@ def write_mask(path: Path, mask: Mask) -> None:
 def _words(names: Iterable[str]) -> list[str]:
     """Names as single words that stay distinct."""
     words = [re.sub(r"(?:[^\w.-]|_)+", "-", name).lstrip("-") for name in names]
-    repeats = Counter([*words, "", _NO_ANIMAL])
+    repeats = Counter([*words, _NO_ANIMAL, *filter(_UNIDENTIFIED.fullmatch, words)])
     return [word if repeats[word] == 1 else f"{word}~{k + 1}" for k, word in enumerate(words)]
 
 

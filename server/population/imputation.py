@@ -179,7 +179,7 @@ def _fit(
     log_fit = rising[shape, joined + moved] - rising[shape, joined] - rising[shape, moved]
     # A link's probability weighs one sighting, or a founder's whole individual, against another individual.
     # Whatever else has joined either side failed to match the other. Without this, one poor photo would tie
-    # any number of clearly different animals together. The vaguer side limits the evidence.
+    # any number of clearly different animals together.
     at_home = links.founder[targets] == links.founder[doubtful, None]
     individuals = np.bincount(links.founder[: links.catalogued], _own_evidence(links)[: links.catalogued])
     own = np.where(
@@ -187,23 +187,35 @@ def _fit(
     )[:, None]
     individual = individuals[links.founder[targets]] - at_home * moving
     newcomers = state.against[chains, animal] - is_own * moving - individual
-    log_fit += np.minimum(np.maximum(moving - own, individual), 0) * ~at_home
-    log_fit += np.minimum(np.maximum(np.minimum(moving, own), newcomers), 0)
+    usual = np.percentile(links.against, 25)
+    log_fit += _between(moving - own, individual, usual) * ~at_home
+    log_fit += _between(np.minimum(moving, own), newcomers, usual)
     return joined, np.exp(np.minimum(log_fit, 50))
 
 
+def _between(one: np.ndarray, other: np.ndarray, usual: float) -> np.ndarray:
+    """The log evidence that two sets of photos differ: that of the vaguer, and less if both are vague."""
+    one, other = np.minimum(one, 0), np.minimum(other, 0)
+    return one * other / np.minimum(np.minimum(one, other), min(usual, -1))
+
+
 def _unopposed(rng: np.random.Generator, links: Links, state: _State, wanted: np.ndarray) -> np.ndarray:
-    """Which wishes to grant: an animal takes part in one merger a sweep, as each was weighed alone."""
-    merging = (
-        (wanted != state.parent[:, links.doubtful]) & (wanted != NEW) & (links.doubtful < links.catalogued)
+    """Which wishes to grant: an animal takes part in one change a sweep, as each was weighed alone.
+
+    Leaving an animal must be as hard as joining it, or the chains would drift towards new animals.
+    """
+    changing = (wanted != state.parent[:, links.doubtful]) & (links.doubtful < links.catalogued)
+    chain, link = np.nonzero(changing)
+    node, target = links.doubtful[link], wanted[changing]
+    parties = (
+        (chain, state.root[chain, node]),
+        (chain, np.where(target == NEW, node, state.root[chain, target])),
     )
-    chain, link = np.nonzero(merging)
-    parties = [(chain, state.root[chain, node]) for node in (wanted[merging], links.doubtful[link])]
     priority, highest = rng.random(len(chain)), np.zeros(state.root.shape)
     for party in parties:
         np.maximum.at(highest, party, priority)
-    allowed = ~merging
-    allowed[merging] = (highest[parties[0]] == priority) & (highest[parties[1]] == priority)
+    allowed = ~changing
+    allowed[changing] = (highest[parties[0]] == priority) & (highest[parties[1]] == priority)
     return allowed
 
 
