@@ -1,6 +1,7 @@
 """Tables whose columns are known by position, with or without a title or header above them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row, read_text
 
 
 def headless_rows(path: Path, columns: Sequence[str], least: int) -> Iterator[Row]:
-    """The rows from the first that starts with a number and has `least` cells. `#` starts a comment line."""
+    """The rows from the first with `least` cells, mostly numbers. `#` starts a comment line."""
     lines = read_text(path).splitlines()
     starts = [
         (number, separator)
@@ -37,4 +38,6 @@ def _cells(path: Path, line: str, separator: str) -> list[str]:
 
 
 def _is_data(cells: list[str], least: int) -> bool:
-    return len(cells) >= least and all(cell.lstrip("+-")[:1].isdigit() for cell in cells[: least - 1])
+    """Mostly numbers, not all: a first row with one bad cell must be refused, not taken for a title."""
+    numbers = sum(re.fullmatch(r"[-+]?\d[\d.,:/e+-]*", cell) is not None for cell in cells[:least])
+    return len(cells) >= least and 2 * numbers > least

@@ -1,5 +1,6 @@
 """MOTChallenge text: `frame, id, left, top, width, height, score, ...`, with frames counted from 1."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,7 @@ class BoxTable:
 
 
 def read_mot(path: Path) -> BoxTable:
-    """Detections or tracks. A missing score counts as 1, and frames may also be counted from 0."""
+    """Detections or tracks. With no scores all count as 1, and frames may also be counted from 0."""
     values = []
     for row in headless_rows(path, _COLUMNS, least=6):
         frame, key, left, top, width, height = map(row.number, _COLUMNS[:6])
@@ -51,8 +52,12 @@ def read_mot(path: Path) -> BoxTable:
         if width < 0 or height < 0:
             raise row.error("a box has a negative width or height.")
         score = row.optional_number("score")
-        values.append((frame, key, left, top, left + width, top + height, 1 if score is None else score))
-    rows = np.array(values)
+        values.append(
+            (frame, key, left, top, left + width, top + height, math.nan if score is None else score)
+        )
+        if math.isnan(values[-1][6]) != math.isnan(values[0][6]):
+            raise row.error("some boxes have a score and some have none.")
+    rows = np.nan_to_num(values, nan=1)
     rows[:, 0] -= min(rows[:, 0].min(), 1)
     return BoxTable.from_rows(rows)
 

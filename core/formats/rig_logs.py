@@ -19,11 +19,11 @@ def read_rig_log(path: Path, medpc: MedPcLayout | None = None) -> RigLog:
         r"^\s*Start Date\s*:": partial(read_medpc, layout=medpc),
         r"^\s*[SE] \{": read_pycontrol_txt,
         r"^\W*time\W+type\W+subtype\W+content": read_pycontrol_tsv,
-        r"MM.?DD.?YYYY.*event": read_fed3,
+        r"MM.?DD.?YYYY.?hh.?mm.?ss": read_fed3,
         r"^\W*\d+\W+\d{1,4}[-./]\d\d?[-./]\d{1,4}\W+\d\d?:\d\d:\d\d": read_ecohab,
         rf"^(?=.*time).*\b(tag|{'|'.join(TAG_COLUMNS).replace(' ', '.?')})\b": read_rfid_table,
     }
-    top = read_text(path)[:20_000]
+    top = read_text(path)[:20_000].replace("\r", "\n")
     for sign, read in readers.items():
         if re.search(sign, top, re.IGNORECASE | re.MULTILINE):
             return read(path)

@@ -133,6 +133,8 @@ def test_stored_detections_as_people_save_them(tmp_path, cli, text):
     [
         ("1,-1,0,0,10,10\n2,-1,x,0,10,10\n", ["--fps", 5], "line 2: left is 'x'"),
         ("1,-1,0,0,10,10\n1e12,-1,0,0,10,10\n", ["--fps", 5], "line 2: frame"),
+        ("1,-1,x,0,10,10\n2,-1,0,0,10,10\n", ["--fps", 5], "line 1: left is 'x'"),
+        ("1,-1,0,0,10,10,\n2,-1,0,0,10,10,0.3\n", ["--fps", 5], "some have none"),
         ("", ["--fps", 5], "d.txt"),
         ("1,-1,0,0,10,10\n", [], "--fps"),
         ("1,-1,0,0,10,10\n", ["--fps", "nan"], "frame rate"),
