@@ -35,7 +35,8 @@ class CentreNet(nn.Module):
         # relearn.
         self.species = nn.Conv2d(self.features.deep_width, classes, 1)
         typical_reach = np.log(plan.view_side / 8 / plan.stride) - 0.5 * (plan.view_side < 256)
-        for head, bias in zip(self.heads, (-4.0, typical_reach, 0.0), strict=True):
+        # Class logits are kept away from 0, or a host check would see a lone class as all rounding error.
+        for head, bias in zip(self.heads, (-4.0, typical_reach, 2.0), strict=True):
             nn.init.normal_(head.get_parameter("weight"), std=0.01)
             nn.init.constant_(head.get_parameter("bias"), bias)
 

@@ -103,6 +103,7 @@ def _write(model: torch.nn.Module, manifest: Manifest, dataset: Dataset, out: Pa
         lambda network: score_pictures(network, manifest, checks).mean_average_precision(),
         MAX_INT8_DROP,
         retry=True,
+        uneven_in_float=True,
         extra_files={LEARNT: json.dumps([dataset.looks[picture.name] for picture in dataset.train]).encode()},
     )
 

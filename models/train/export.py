@@ -58,14 +58,21 @@ def torch_network(module: torch.nn.Module) -> Network:
 
 
 def export_onnx(
-    module: torch.nn.Module, example: NDArray[Any], dynamic_axes: Sequence[int] = ()
+    module: torch.nn.Module,
+    example: NDArray[Any],
+    dynamic_axes: Sequence[int] = (),
+    more: Sequence[NDArray[Any]] = (),
 ) -> onnx.ModelProto:
-    """The module's graph. It takes one input, shaped like `example` but for any `dynamic_axes`."""
+    """The module's graph. Its input is like `example` but for any `dynamic_axes`; `more` may follow it."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     shapes = (dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC),) if dynamic_axes else None
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            module.cpu().eval(), (torch.tensor(example),), dynamo=True, dynamic_shapes=shapes, verbose=False
+            module.cpu().eval(),
+            tuple(map(torch.tensor, (example, *more))),
+            dynamo=True,
+            dynamic_shapes=shapes,
+            verbose=False,
         )
     assert program is not None
     return program.model_proto
@@ -82,13 +89,15 @@ def write_bundle(
     transformer: bool = False,
     float_nodes: Sequence[str] = (),
     retry: bool = False,
+    uneven_in_float: bool = False,
     extra_files: Mapping[str, bytes] | None = None,
 ) -> Bundle:
     """Quantise `graph` on the `calibration` inputs and write the bundle, if it passes the gate.
 
     `score` rates a network on held-out data, higher being better. It is called for float, then INT8, which
     may lose `max_drop`. Nodes named in `float_nodes` are not quantised. With `retry`, a network that loses
-    more is tried again with its early layers in float too.
+    more is tried again with its early layers in float too. `uneven_in_float` suits small convolutional
+    networks.
     """
     check_destination(out, manifest.task)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -98,7 +107,10 @@ def write_bundle(
         _fold_constants(graph, draft / GRAPHS["float"])
         exact = load_graph(draft / GRAPHS["float"])
         scores = {"float": float(score(exact))}
-        for kept in _float_choices(onnx.load(draft / GRAPHS["float"]), float_nodes, retry):
+        folded = onnx.load(draft / GRAPHS["float"])
+        always = [*float_nodes, *(_uneven_nodes(folded) if uneven_in_float else [])]
+        choices = _float_choices(folded, always) if retry else [always]
+        for kept in choices:
             notice(
                 "Quantising to INT8." if "int8" not in scores else "Trying again with more layers in float."
             )
@@ -113,20 +125,32 @@ def write_bundle(
                 f"{out}: not written. INT8 scores {scores['int8']:.3f} and float {scores['float']:.3f}; "
                 f"the gate allows a drop of {max_drop}."
             )
-        _write_probe(exact, calibration, draft / PROBE)
-        for name, content in (extra_files or {}).items():
-            (draft / name).write_bytes(content)
-        measured = {
-            "accuracy": manifest.accuracy | scores,
-            "probe_error": probe_error(int8, draft / PROBE),
-            "files": {file.name: file_hash(file) for file in sorted(draft.iterdir())},
-        }
-        manifest = manifest.model_copy(update=measured)
-        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-        out.mkdir(exist_ok=True)
-        # File by file and the manifest last, so that nothing else kept in the folder is lost.
-        for name in (*manifest.files, MANIFEST):
-            shutil.move(draft / name, out / name)
+        manifest = manifest.model_copy(update={"accuracy": manifest.accuracy | scores})
+        return finish_bundle(draft, out, manifest, (exact, int8), calibration, extra_files or {})
+
+
+def finish_bundle(
+    draft: Path,
+    out: Path,
+    manifest: Manifest,
+    networks: tuple[Network, Network],
+    inputs: Sequence[NDArray[Any]],
+    extra_files: Mapping[str, bytes],
+) -> Bundle:
+    """Make a bundle of the two graphs in the folder `draft`, which are loaded as `networks`: float, INT8."""
+    _write_probe(networks[0], inputs, draft / PROBE)
+    for name, content in extra_files.items():
+        (draft / name).write_bytes(content)
+    measured = {
+        "probe_error": probe_error(networks[1], draft / PROBE),
+        "files": {file.name: file_hash(file) for file in sorted(draft.iterdir())},
+    }
+    manifest = manifest.model_copy(update=measured)
+    (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+    out.mkdir(exist_ok=True)
+    # File by file and the manifest last, so that nothing else kept in the folder is lost.
+    for name in (*manifest.files, MANIFEST):
+        shutil.move(draft / name, out / name)
     return Bundle(out, manifest)
 
 
@@ -150,11 +174,20 @@ def _fold_constants(graph: onnx.ModelProto, path: Path) -> None:
     )
 
 
-def _float_choices(graph: onnx.ModelProto, always: Sequence[str], retry: bool) -> list[list[str]]:
+def _uneven_nodes(graph: onnx.ModelProto) -> list[str]:
+    """Residual sums and depthwise layers: cheap, and with channels too unlike in range to share a scale."""
+    return [
+        node.name
+        for node in graph.graph.node
+        if node.op_type == "Add" or any(field.name == "group" and field.i > 1 for field in node.attribute)
+    ]
+
+
+def _float_choices(graph: onnx.ModelProto, always: Sequence[str]) -> list[list[str]]:
     """Growing lists of nodes to leave in float. The early layers hold the faint detail that 8 bits lose."""
     nodes = graph.graph.node
     convolutions = [position for position, node in enumerate(nodes) if node.op_type == "Conv"]
-    counts = {int(share * len(convolutions)) for share in RETRY_FLOAT_SHARES if retry} - {0}
+    counts = {int(share * len(convolutions)) for share in RETRY_FLOAT_SHARES} - {0}
     ends = [0, *(convolutions[count] for count in sorted(counts))]
     return [[*always, *(node.name for node in nodes[:end])] for end in ends]
 

@@ -180,6 +180,7 @@ def train_pose(
         lambda net: 1 - _errors(net, manifest, validation)[1],
         MAX_INT8_RISE,
         retry=True,
+        uneven_in_float=True,
     )
     checkpoint.path.unlink()
     int8 = load_graph(out / GRAPHS["int8"])
