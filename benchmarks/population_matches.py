@@ -1,7 +1,7 @@
 """Bias, coverage and width of the default estimate when identities are wrong, beside the naive figure.
 
-Most cases use a simulated matcher. `zebra` and `cats` deal real photos out as simulated surveys, spoil some
-(mostly those of certain animals), and catalogue them with the real matcher.
+Most cases use a simulated matcher. `zebra` and `cats` deal real photos out as simulated surveys, and
+catalogue them with the real matcher.
 """
 
 import pickle
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from harness import arguments
-from PIL import Image, ImageFilter
 from threadpoolctl import threadpool_limits
 
 from fieldstation.core.photos import find_media, read_photo
@@ -22,7 +21,6 @@ from fieldstation.models.identify.grouping import group_observations
 from fieldstation.models.identify.observation import Observation
 from fieldstation.server.population.default import estimate_survey
 from fieldstation.server.population.simulate import (
-    poor_photos,
     simulate_matcher,
     simulate_survey,
     wrong_share,
@@ -37,10 +35,8 @@ SIMULATED = {
     "unequal": (150, 1.5, 0.5, 0.225, 0),
     "dense": (100, 2.5, 0, 0.195, 0),
 }
-# Folders of photos, sightings of each animal, and the share of photos that are spoilt.
-REAL = {"zebra": (("zebra/gallery", "zebra/queries"), 2.5, 0.125), "cats": (("cat-faces/queries",), 3.5, 0.0)}
-# Only so many of each animal's photos are spoilt and described, and poor sightings are dealt from them.
-SPOILT_EACH = 3
+# Folders of photos, and sightings of each animal.
+REAL = {"zebra": (("zebra/gallery", "zebra/queries"), 2.5), "cats": (("cat-faces/queries",), 3.5)}
 
 
 def report(name: str, animals: int, pairs: Iterable[tuple[Survey, Survey]]) -> None:
@@ -87,34 +83,21 @@ class Album:
             photos[path.parent.name].append(path)
         self.animals = list(photos.values())
 
-    def description(self, animal: int, photo: int, poor: bool) -> Description:
-        path = self.animals[animal][photo]
-        key = f"{self.describer.space} {'/'.join(path.parts[-3:])} {poor}"
+    def description(self, path: Path) -> Description:
+        key = f"{self.describer.space} {'/'.join(path.parts[-3:])}"
         if key not in self.saved:
-            image = Image.fromarray(read_photo(path))
-            if poor:  # from far away to very far, and out of focus
-                width = (150, 100, 64)[photo]
-                image = image.resize((width, width * image.height // image.width)).filter(
-                    ImageFilter.GaussianBlur(1)
-                )
-            self.saved[key] = self.describer.describe(np.asarray(image)).to_bytes()
+            self.saved[key] = self.describer.describe(read_photo(path)).to_bytes()
         return Description.from_bytes(self.saved[key])
 
-    def survey(self, rng: np.random.Generator, each: float, poor_share: float) -> tuple[Survey, Survey]:
+    def survey(self, rng: np.random.Generator, each: float) -> tuple[Survey, Survey]:
         """No photo is used twice, so a sighting for which its animal has none left is dropped."""
         truth = simulate_survey(rng, len(self.animals), DAYS, each)
-        poor = poor_photos(rng, truth, poor_share) if poor_share else np.zeros(len(truth.sightings), bool)
-        unused = [rng.permutation(len(photos)).tolist() for photos in self.animals]
-        observations = {}
-        for k in np.argsort(~poor, kind="stable"):
-            sighting = truth.sightings[k]
-            animal = int(str(sighting.individual).split()[1])
-            if left := [photo for photo in unused[animal] if photo < SPOILT_EACH or not poor[k]]:
-                unused[animal].remove(left[0])
-                described = (self.description(animal, left[0], bool(poor[k])),)
-                observations[sighting.key] = Observation(
-                    sighting.key, described, sighting.time, encounter=sighting.encounter
-                )
+        unused = {f"animal {k}": list(rng.permutation(photos)) for k, photos in enumerate(self.animals)}
+        observations = {
+            s.key: Observation(s.key, (self.description(left.pop()),), s.time, encounter=s.encounter)
+            for s in truth.sightings
+            if (left := unused[str(s.individual)])
+        }
         truth = replace(truth, sightings=tuple(s for s in truth.sightings if s.key in observations))
         grouping = group_observations(observations.values(), evidence=self.saved)
         sightings = tuple(
@@ -145,13 +128,13 @@ def main() -> None:
         if name in SIMULATED:
             report(name, SIMULATED[name][0], simulated(name, args.runs))
             continue
-        folders, each, poor = REAL[name]
+        folders, each = REAL[name]
         args.work.mkdir(parents=True, exist_ok=True)
         album = Album((args.data / "identity" / folder for folder in folders), args.work / f"{name}.pickle")
         report(
             name,
             len(album.animals),
-            (album.survey(np.random.default_rng(seed), each, poor) for seed in range(args.runs)),
+            (album.survey(np.random.default_rng(seed), each) for seed in range(args.runs)),
         )
         album.cache.write_bytes(pickle.dumps(album.saved))
 

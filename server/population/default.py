@@ -24,7 +24,8 @@ from fieldstation.server.population.survey import Survey
 CLOSED_DAYS = 180
 # An interval whose ends differ by more than this factor is no estimate.
 WIDEST_RATIO = 10
-_CATALOGUES = 64
+# From this many sightings on, fewer catalogues are drawn: they differ little, and cost more.
+_LARGE_SURVEY = 3000
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def fit_sampling(sampling: Sampling) -> Fit:
     histories = as_session(sampling).histories()
     naive = fit = averaging.fit_default(histories)
     review: tuple[ReviewItem, ...] = ()
-    if doubt := matches.plausible(sampling, _CATALOGUES):
+    if doubt := matches.plausible(sampling, 64 if len(sampling.sightings) < _LARGE_SURVEY else 16):
         frequencies, catches = _tallies(sampling, doubt.catalogues.animal)
         effort = relative_effort(histories.sampled())
         review = _ranked(doubt, frequencies, catches, effort, len(sampling.sightings))

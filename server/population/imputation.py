@@ -177,14 +177,11 @@ def _fit(
     joined = np.maximum(state.carried[chains, animal] - is_own * moved, 1)
     shape = state.shape[:, None, None]
     log_fit = rising[shape, joined + moved] - rising[shape, joined] - rising[shape, moved]
-    # A link's probability weighs one sighting, or a founder's whole individual, against another individual.
-    # Whatever else has joined either side failed to match the other. Without this, one poor photo would tie
-    # any number of clearly different animals together.
+    # A link weighs one photo against one individual, but all else on either side failed to match the other
+    # too. Without this, merging whole animals would be cheap, and one poor photo could tie many together.
     at_home = links.founder[targets] == links.founder[doubtful, None]
     individuals = np.bincount(links.founder[: links.catalogued], _own_evidence(links)[: links.catalogued])
-    own = np.where(
-        doubtful < links.founders, individuals[links.founder[doubtful]], links.against[links.head[doubtful]]
-    )[:, None]
+    own = links.against[links.head[doubtful], None]
     individual = individuals[links.founder[targets]] - at_home * moving
     newcomers = state.against[chains, animal] - is_own * moving - individual
     usual = np.percentile(links.against, 25)
@@ -230,6 +227,11 @@ def _log_rising(base: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return gammaln(base + steps) - gammaln(base)
 
 
+def _of_unsure(outside: np.ndarray, inside: np.ndarray, loose: np.ndarray, unsure: int) -> np.ndarray:
+    """The log chance, but for a constant, that `loose` of the unsure sightings fall outside the catalogue."""
+    return _log_rising(outside, loose) - _log_rising(outside + inside, np.array(unsure))
+
+
 def _draw_population(
     rng: np.random.Generator,
     sizes: np.ndarray,
@@ -246,8 +248,7 @@ def _draw_population(
     sure = sizes.sum(axis=1)[:, None, None] + loose - unsure
 
     def of_unsure(unseen: np.ndarray, shape: np.ndarray, boost: np.ndarray) -> np.ndarray:
-        outside = boost * unseen * shape
-        return _log_rising(outside, loose) - _log_rising(outside + seen * shape + sure, np.array(unsure))
+        return _of_unsure(boost * unseen * shape, seen * shape + sure, loose, unsure)
 
     edges = np.unique(np.geomspace(1, 20 * seen.max() + 20, 50).astype(int)) - 1
     # One random point in each step of the grid, so that over the sweeps every number can be drawn.
@@ -267,14 +268,19 @@ def _draw_population(
 
 def _room(links: Links, state: _State) -> np.ndarray:
     """The prior weight of "not in the catalogue" (chains, links), where a known animal has about 1."""
-    unseen, shape, loose = state.unseen, _SHAPES[state.shape, None], state.loose.sum(axis=1)[:, None]
-    spare, is_new = unseen[:, None] + np.arange(2), state.parent[:, links.doubtful] == NEW
-    unsure = links.doubtful >= links.catalogued
-    each = shape * state.boost[:, None]
-    # Founding an animal takes it away from those that the loose sightings may belong to.
-    founding = spare * np.exp(_log_rising((spare - 1) * each, loose) - _log_rising(spare * each, loose))
-    joining = (unseen * state.boost)[:, None] + np.maximum(loose - is_new, 0) / shape
-    return np.where(unsure, joining, np.take_along_axis(founding, is_new.astype(int), axis=1))
+    unseen, shape, boost = state.unseen[:, None], _SHAPES[state.shape, None], state.boost[:, None]
+    loose, unsure = state.loose.sum(axis=1, keepdims=True), state.loose.shape[1]
+    is_new = state.parent[:, links.doubtful] == NEW
+    # Founding an animal takes it away from those that the loose sightings may belong to. `spare` is their
+    # number once the link has founded one, as things stand, and once a founder has stopped being one.
+    spare = unseen + np.arange(-1, 2)
+    seen = (state.parent[:, : links.catalogued] == NEW).sum(axis=1, keepdims=True) + unseen - spare
+    inside = seen * shape + len(links.node) - unsure
+    founding = spare[:, 1:] * np.exp(-np.diff(_of_unsure(spare * shape * boost, inside, loose, unsure)))
+    joining = unseen * boost + np.maximum(loose - is_new, 0) / shape
+    return np.where(
+        links.doubtful >= links.catalogued, joining, np.take_along_axis(founding, is_new.astype(int), axis=1)
+    )
 
 
 def _group_strangers(

@@ -16,8 +16,8 @@ from fieldstation.server.population.survey import Sighting
 SURE = 0.001
 NEW = -1
 _MOST_CANDIDATES = 8
-# A likelihood ratio is not believed to be smaller than this.
-_LEAST_RATIO = 1e-3
+# No photo rules an animal out, but each at least halves the odds that its whole set was split off.
+_LEAST_RATIO, _MOST_RATIO = 1e-3, 0.5
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _founders(sightings: Sequence[Sighting]) -> dict[str, int]:
 def _against(sightings: Sequence[Sighting], firsts: Collection[int]) -> np.ndarray:
     """The log likelihood ratio of each sighting against the animals that were not among its candidates.
 
-    It is 0 for one that resembles two individuals, which may be one. Where it is unknown, it is the median.
+    It is weakest for one that resembles two individuals, which may be one. If unknown, it is the median.
     """
     galleries = sorted(sightings[k].prior_odds_new or 0 for k in firsts)
     ratios = np.full(len(sightings), np.nan)
@@ -158,11 +158,11 @@ def _against(sightings: Sequence[Sighting], firsts: Collection[int]) -> np.ndarr
         compared = bisect_left(galleries, sighting.prior_odds_new)
         rest = (1 - sum(chances) - sighting.probability_new) / max(compared - len(chances), 1)
         if len(chances) > 1 and chances[-2] * scale > 20:
-            ratios[k] = 1
+            ratios[k] = _MOST_RATIO
         elif compared > len(chances):
             ratios[k] = min(rest, chances[0]) * scale
     usual = np.nanmedian(ratios) if np.isfinite(ratios).any() else _LEAST_RATIO
-    return np.log(np.clip(np.nan_to_num(ratios, nan=usual), _LEAST_RATIO, 1))
+    return np.log(np.clip(np.nan_to_num(ratios, nan=usual), _LEAST_RATIO, _MOST_RATIO))
 
 
 def _listed(sighting: Sighting) -> dict[str, float]:

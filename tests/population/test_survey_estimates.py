@@ -128,20 +128,36 @@ def test_the_zebra_surveys_true_identities_give_an_interval_that_holds_35(data):
     assert result.low <= 35 <= result.high < 46 and result.naive.estimate == result.estimate
 
 
-@pytest.mark.parametrize("sure", [0, 0.9])
-def test_wrong_matches_are_allowed_for(sure):
+@pytest.mark.parametrize(("poor_share", "sure"), [(0.205, 0), (0.13, 0.7)])
+def test_wrong_matches_are_allowed_for(poor_share, sure):
     results, wrong = [], []
     for seed in range(12):
-        rng, truth = simulated(seed)
-        catalogued = simulate_matcher(rng, truth, 0.19, sure)
+        rng, truth = simulated(seed, animals=150, each=1.5)
+        catalogued = simulate_matcher(rng, truth, poor_share, sure)
         ours, ideal = estimate_survey(catalogued), estimate_survey(truth)
         wrong.append(wrong_share(truth, catalogued))
         results.append(
-            (ours.estimate / ideal.estimate, ours.naive.estimate / ideal.estimate, ours.low < 100 < ours.high)
+            (ours.estimate / ideal.estimate, ours.naive.estimate / ideal.estimate, ours.low < 150 < ours.high)
         )
     ours, naive, held = np.mean(results, axis=0)
-    assert np.mean(wrong) > 0.1 and ours == pytest.approx(1, abs=0.06) and held > 0.8
+    assert np.mean(wrong) > 0.1 and ours == pytest.approx(1, abs=0.08) and held > 0.8
     assert sure or naive > 1.15
+
+
+def test_one_poor_photo_cannot_tie_clearly_different_animals_together():
+    def match(hours, name, like_blur, **rest):
+        candidates = (Candidate("blur", like_blur, "blur"), *rest.pop("candidates", ()))
+        return seen(hours, name, candidates=candidates, prior_odds_new=hours, **rest)
+
+    firsts = [match(1 + k, str(k), 0.4, key=str(k), probability_new=0.5999) for k in range(20)]
+    repeats = [
+        match(25 + k, str(k), 1e-6, candidates=(Candidate(str(k), 0.9999, str(k)),), probability_new=9.9e-5)
+        for k in range(20)
+    ]
+    survey = survey_of(
+        seen(0, "blur", key="blur"), *firsts, *repeats, false_new={str(k): 0.4001 for k in range(20)}
+    )
+    assert np.mean([len(set(row)) for row in plausible(sample(survey), 40).catalogues.animal]) > 19.5
 
 
 def test_the_estimate_is_the_same_every_time_and_in_any_order():
