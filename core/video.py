@@ -1,7 +1,7 @@
 """Video files: frames with their true times, whatever the header claims."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,10 +55,17 @@ def read_header(path: Path | str) -> VideoHeader:
         capture.release()
 
 
-def read_frames(path: Path | str, *, every_s: float = 0.0, grey: bool = False) -> Iterator[Frame]:
+def read_frames(
+    path: Path | str,
+    *,
+    every_s: float = 0.0,
+    grey: bool = False,
+    needs_colour: Callable[[int, float], bool] = lambda index, time_s: True,
+) -> Iterator[Frame]:
     """The frames of a video, or the first frame of each `every_s` seconds.
 
     Times come from each frame's own stamp, so a damaged stretch leaves a gap and shifts nothing after it.
+    A frame is grey too if `needs_colour`, given its index and time, says no.
     Raises `InputError` if the file holds no readable frame.
     """
     capture = _open(Path(path))
@@ -73,7 +80,7 @@ def read_frames(path: Path | str, *, every_s: float = 0.0, grey: bool = False) -
             found = True
             if every_s > 0:
                 due_s = (int(time_s / every_s + 1e-6) + 1) * every_s
-            yield Frame(index, time_s, from_bgr(bgr, grey))
+            yield Frame(index, time_s, from_bgr(bgr, grey or not needs_colour(index, time_s)))
         if not found:
             raise InputError(f"{path}: no frame of this video can be decoded.")
     finally:

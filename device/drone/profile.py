@@ -23,11 +23,11 @@ from fieldstation.device.drone.eyes import Eyes
 from fieldstation.device.drone.link import TelemetryLink
 from fieldstation.device.drone.report import FlightReport, Reporting
 from fieldstation.device.drone.settings import DroneSettings
-from fieldstation.device.drone.watch import FlightWatcher
+from fieldstation.device.drone.watch import FlightWatcher, Schedule
 from fieldstation.device.sources.live import LiveSource
 from fieldstation.device.store import DeviceStore
 
-_PIXELS_AHEAD = 17_000_000
+_PIXELS_AHEAD = 34_000_000
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,10 @@ def watch_recording(
 ) -> int:
     """Watch every frame of a video, and count them. If stopped early, the flight stays unfinished."""
     log, header, watcher, count = recording.log, read_header(recording.video), None, 0
-    with _decoded_ahead(
-        recording.video, max(_PIXELS_AHEAD // (header.width * header.height + 1), 2)
-    ) as frames:
+    # Most frames are only for optical flow, and in grey they take less time and a third of the memory.
+    needs_colour = Schedule(settings.detect_every_s if eyes.given is None else 0, recording.forced)
+    ahead = min(max(_PIXELS_AHEAD // (header.width * header.height + 1), 2), 12)
+    with _decoded_ahead(read_frames(recording.video, needs_colour=needs_colour), ahead) as frames:
         for frame in progress(frames, f"Watching {recording.name}", header.frames):
             if stop and stop.is_set():
                 return count
@@ -93,9 +94,9 @@ def watch_recording(
 
 
 @contextmanager
-def _decoded_ahead(video: Path, count: int) -> Iterator[Iterator[Frame]]:
-    """The video's frames, decoded up to `count` ahead, so that the decoder works on through a detection."""
-    frames, threads = read_frames(video), cv2.getNumThreads()
+def _decoded_ahead(frames: Iterator[Frame], count: int) -> Iterator[Iterator[Frame]]:
+    """The frames, decoded up to `count` ahead, so that the decoder works on through a detection."""
+    threads = cv2.getNumThreads()
 
     def in_order(ahead: deque[Future[Frame | None]]) -> Iterator[Frame]:
         while (frame := ahead.popleft().result()) is not None:
@@ -105,7 +106,7 @@ def _decoded_ahead(video: Path, count: int) -> Iterator[Iterator[Frame]]:
     cv2.setNumThreads(1)  # OpenCV's idle workers spin, on cores that the decoder needs
     try:
         with ThreadPoolExecutor(1) as decoder:
-            yield in_order(deque(decoder.submit(next, frames, None) for _ in range(min(count, 16))))
+            yield in_order(deque(decoder.submit(next, frames, None) for _ in range(count)))
     finally:
         cv2.setNumThreads(threads)
 

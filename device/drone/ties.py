@@ -17,7 +17,7 @@ _PATIENCE = 1.6  # a blurred anchor is better than none after this many steps
 
 def flow_picture(pixels: Pixels) -> Pixels:
     """A grey copy of about FLOW_SIDE. Halving is several times quicker than shrinking by any other factor."""
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     while max(grey.shape) > 1.4 * FLOW_SIDE:
         grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
     return grey

@@ -23,6 +23,18 @@ _LEG_ROWS = 10_000
 _FIX_EVERY_S = 0.2
 
 
+class Schedule:
+    """Says yes to a frame about every `every_s`, and to those in `forced`. Ask once for each, in order."""
+
+    def __init__(self, every_s: float, forced: Collection[int] = ()) -> None:
+        self._every_s, self._forced, self._due_s = every_s, forced, -np.inf
+
+    def __call__(self, index: int, time_s: float) -> bool:
+        if due := time_s >= self._due_s:
+            self._due_s = time_s + 0.98 * self._every_s  # frame times are not exact multiples
+        return due or index in self._forced
+
+
 @dataclass
 class _OpenLeg:
     anchor: int
@@ -43,6 +55,7 @@ class FlightWatcher:
     """Give it every frame with `see`, then call `finish`. All that it learns goes to `report`.
 
     `fix_at` gives the telemetry at a frame's time. Frames in `forced` become anchors whatever they show.
+    Frames that the detector's schedule passes over may be grey.
     """
 
     def __init__(
@@ -53,19 +66,14 @@ class FlightWatcher:
         fix_at: Callable[[float], Fix | None],
         forced: Collection[int] = (),
     ) -> None:
-        self._settings, self._eyes, self._report, self._fix_at, self._forced = (
-            settings,
-            eyes,
-            report,
-            fix_at,
-            forced,
-        )
+        self._eyes, self._report, self._fix_at, self._forced = eyes, report, fix_at, forced
         self._herd = HerdFollower(eyes.threshold)
         self._choice = AnchorChoice(settings.anchor_step)
         self._leg = _OpenLeg(-1, 0.0, np.empty((0, 2)))
         self._grey: Pixels | None = None
         self._motion = np.eye(2, 3)
-        self._due_s = dict.fromkeys(("detect", "pose", "fix"), -np.inf)
+        self._detect_due = Schedule(settings.detect_every_s, forced)
+        self._pose_due, self._fix_due = Schedule(settings.pose_every_s), Schedule(_FIX_EVERY_S)
         self._keypoints: list[list[float]] = []
         self._fixes: list[tuple[float, ...]] = []
 
@@ -74,9 +82,9 @@ class FlightWatcher:
         scale = np.divide(frame.pixels.shape[1::-1], grey.shape[::-1])
         motion = None if self._grey is None else self._follow(frame, self._grey, grey, scale)
         self._grey = grey
-        if self._is_due("fix", frame, _FIX_EVERY_S) and (fix := self._fix_at(frame.time_s)):
+        if self._fix_due(frame.index, frame.time_s) and (fix := self._fix_at(frame.time_s)):
             self._fixes.append(astuple(fix)[: len(NUMBERS)])
-        due = self._is_due("detect", frame, self._settings.detect_every_s) or frame.index in self._forced
+        due = self._detect_due(frame.index, frame.time_s)
         if not due and self._eyes.given is None:
             self._herd.carry(frame, motion)
             return
@@ -89,7 +97,7 @@ class FlightWatcher:
             self._report.track(animal)
         if not due:
             return
-        if self._is_due("pose", frame, self._settings.pose_every_s):
+        if self._pose_due(frame.index, frame.time_s):
             self._keypoints += self._eyes.keypoints(frame, seen)
         self._report.herd(frame, seen, self._fix_at(frame.time_s))
         masked = np.vstack([found.boxes, self._herd.boxes()])
@@ -101,12 +109,6 @@ class FlightWatcher:
         if self._leg.frames:
             self._send_leg()
             self._report.finish(self._leg.times_s[-1])
-
-    def _is_due(self, job: str, frame: Frame, every_s: float) -> bool:
-        due = frame.time_s >= self._due_s[job]
-        if due:
-            self._due_s[job] = frame.time_s + 0.98 * every_s  # frame times are not exact multiples
-        return due
 
     def _follow(self, frame: Frame, before: Pixels, after: Pixels, scale: np.ndarray) -> np.ndarray | None:
         """Move the ties and the animals on, in one pass of optical flow. Returns the camera's motion."""

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from dataclasses import replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -21,7 +22,7 @@ from fieldstation.core.photos import decode_jpeg, read_photo
 from fieldstation.core.video import Frame, read_frames, write_video
 from fieldstation.device.drone.eyes import Eyes
 from fieldstation.device.drone.link import TelemetryLink
-from fieldstation.device.drone.profile import run_drone
+from fieldstation.device.drone.profile import Recording, run_drone, watch_recording
 from fieldstation.device.drone.report import FlightReport, Reporting
 from fieldstation.device.drone.settings import DroneSettings
 from fieldstation.device.drone.watch import FlightWatcher
@@ -201,6 +202,22 @@ def test_the_profile_watches_a_live_source_with_the_general_detector(data, tmp_p
     last = {entry.kind: entry.body for entry in store.entries()}
     assert beats and Flight.model_validate_json(last["flight"]).legs >= 1
     assert {"camera", "media", "worked", "flight_anchor", "flight_leg", "flight_track"} <= set(last)
+
+
+def test_a_recording_gives_the_same_records_as_its_frames_in_full_colour(tmp_path):
+    write_video(video := tmp_path / "a.mp4", islice(DRONE.pictures(HERD, SITE), 30), DRONE.fps)
+    stores, settings = [DeviceStore(tmp_path / name) for name in "ab"], DroneSettings()
+    assert watch_recording(Recording(video, "a", "m", None, forced=[7]), settings, Sharp(), stores[0]) == 30
+    eyes, flight = Sharp(), Flight(name="a", media="m", width=800, height=448, classes=["animal"])
+    report = FlightReport(stores[1], "k", flight, eyes, Reporting("plain", 1))
+    watcher = FlightWatcher(settings, eyes, report, lambda _: None, [7])
+    for frame in read_frames(video):
+        watcher.see(frame)
+    watcher.finish()
+    ours, theirs = (
+        [e.data or e.body for e in s.entries() if e.data or e.kind == "flight_leg"] for s in stores
+    )
+    assert len(ours) > 12 and ours == theirs
 
 
 def test_a_classifier_names_a_track(cli, data, tmp_path):
