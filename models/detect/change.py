@@ -21,6 +21,8 @@ MOST_TWINS = 8
 NOISE_FLOOR = 0.004
 CHANGED = 3.0  # in units of the frame's own noise
 MOST_PATCHES = 8
+HAZY_DETAIL = 0.014
+_SHADING_PX = 15
 _GRID = 8
 _CELL = 16
 
@@ -35,6 +37,13 @@ class Sketch:
     shading: Map  # `light`, blurred
     texture: Map  # (cells, samples): each cell's fine detail as a unit vector
     exposure: float  # the mean grey level
+
+    @property
+    def is_hazy(self) -> bool:
+        """Too little fine detail for a clear view: fog, or a wet lens."""
+        banner = round(BANNER_SHARE * len(self.light)) + _SHADING_PX // 2
+        detail = np.abs(self.light - self.shading)[banner:-banner:2, ::2]
+        return bool(detail.size and detail.mean() < HAZY_DETAIL)
 
     def part(self, shares: NDArray[np.floating]) -> tuple[slice, slice]:
         """The rows and columns of a box given in shares of the frame."""
@@ -62,7 +71,7 @@ def sketch_of(pixels: Pixels) -> Sketch:
     detail = (small - cv2.blur(small, (7, 7))).reshape(_GRID, _CELL, _GRID, _CELL).swapaxes(1, 2)
     cells = detail[1:-1].reshape(-1, _CELL**2)
     texture = cells / (np.linalg.norm(cells, axis=1, keepdims=True) + 1e-6)
-    return Sketch(light, cv2.blur(light, (15, 15)), texture, exposure)
+    return Sketch(light, cv2.blur(light, (_SHADING_PX,) * 2), texture, exposure)
 
 
 def twins_of(frame: Sketch, others: Sequence[Sketch]) -> list[int]:
