@@ -20,6 +20,11 @@ _REVIEW_SHOWN = 10
 
 
 def register(commands: Commands) -> None:
+    for add in _add_estimate, _add_histories, _add_analyse, _add_plan:
+        add(commands)
+
+
+def _add_estimate(commands: Commands) -> None:
     parser = add_command(
         commands, "estimate", "Estimate abundance, density or survival.", _estimate, _describe
     )
@@ -52,6 +57,8 @@ def register(commands: Commands) -> None:
     model.add_argument("--marks", type=int, help="resight: how many animals are marked")
     model.add_argument("--unmarked", type=int, help="resight: the sightings of unmarked animals")
 
+
+def _add_histories(commands: Commands) -> None:
     parser = add_command(
         commands, "histories", "Write capture histories for MARK, secr or a spreadsheet.", _histories
     )
@@ -59,6 +66,8 @@ def register(commands: Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a .inp or .csv file, or a folder for secr")
     parser.add_argument("--format", choices=["inp", "csv", "secr"], help="default: as the name of --out says")
 
+
+def _add_analyse(commands: Commands) -> None:
     parser = add_command(
         commands,
         "analyse",
@@ -73,6 +82,8 @@ def register(commands: Commands) -> None:
     )
     _add_calendar(parser)
 
+
+def _add_plan(commands: Commands) -> None:
     parser = add_command(
         commands, "plan", "Simulate the precision of a camera survey.", _plan, _describe_plans
     )

@@ -37,7 +37,6 @@ CLOSED_MODELS = {
     "mh2": ("Mh2", "class"),
     "mth2": ("Mth2", "class+time"),
 }
-_BEHAVIOUR = {"behaviour": np.array(["first", "again"])}
 
 
 def with_recaptures(histories: Histories, least_occasions: int = 2) -> Histories:
@@ -83,38 +82,15 @@ def fit_closed(histories: Histories, model: str = "m0") -> Fit:
     name, depends = CLOSED_MODELS[model]
     classes = 2 if "class" in depends else 1
     histories = with_recaptures(histories, 4 if classes == 2 else 2)
-    seen, occasions, effort = histories.animals, histories.occasions, relative_effort(histories)
+    seen, occasions = histories.animals, histories.occasions
     table = formula.crossed(
         ({"class": formula.numbered(classes)}, classes),
-        (_BEHAVIOUR, 2),
+        (formula.BEHAVIOUR, 2),
         ({"time": formula.numbered(occasions)}, occasions),
     )
     # The coefficients are log(animals missed), the first class's share if there are two, and those of p.
     p = formula.predictor("p", "logit", depends, table, classes * 2 * occasions, offset=classes)
-    trials = np.hstack([each.reshape(seen, -1) for each in _trials(histories)])
-    patterns, weights = (
-        np.unique(trials, axis=0, return_counts=True)
-        if classes == 2
-        else (trials.sum(axis=0)[None], np.ones(1))
-    )
-    patterns = patterns.astype(float)
-
-    def loglik(x: np.ndarray) -> np.ndarray:
-        missed = log_missed(p(x).reshape(len(x), classes, 2, occasions), effort)
-        each = (
-            np.concatenate([log_complement(missed), missed], axis=2).reshape(len(x), classes, -1) @ patterns.T
-        )
-        each = np.concatenate([missed[:, :, 0].sum(axis=2, keepdims=True), each], axis=2)
-        share = x[:, 1:2]
-        mixed = (
-            each[:, 0] if classes == 1 else np.logaddexp(each[:, 0], each[:, 1] - share) + log_expit(share)
-        )
-        unseen = np.exp(np.minimum(x[:, 0], 20))
-        return (
-            gammaln(seen + unseen + 1) - gammaln(unseen + 1) + unseen * mixed[:, 0] + mixed[:, 1:] @ weights
-        )
-
-    objective = differenced(loglik)
+    objective = _full_likelihood(histories, p, classes)
     start = np.r_[math.log(seen / 3), [0.0] * (classes - 1), p.start(logit(histories.caught.mean() * 0.75))]
     if classes == 2:
         # A mixture's likelihood has several peaks.
@@ -124,13 +100,10 @@ def fit_closed(histories: Histories, model: str = "m0") -> Fit:
     wanted, parameters, coefficients = formula.reported([p], optimum)
     if classes == 2:
         wanted.append("pi")
-        parameters |= optimum.parameters(["pi"], lambda x: x[:, 1:2], "logit")
-    total = (
-        _mixture_total(name, optimum, seen)
-        if classes == 2
-        else _profiled_total(name, objective, optimum, seen)
-    )
-    parameters = {"N": total, **parameters}
+        share = optimum.parameters(["pi"], lambda x: x[:, 1:2], "logit")
+        parameters = {"N": _mixture_total(name, optimum, seen), **parameters, **share}
+    else:
+        parameters = {"N": _profiled_total(name, objective, optimum, seen), **parameters}
     return Fit(
         name,
         parameters,
@@ -143,6 +116,28 @@ def fit_closed(histories: Histories, model: str = "m0") -> Fit:
         closure_test(histories),
         facts=counts(histories),
     )
+
+
+def _full_likelihood(histories: Histories, p: formula.Predictor, classes: int) -> Objective:
+    seen, effort = histories.animals, relative_effort(histories)
+    trials = np.hstack([each.reshape(seen, -1) for each in _trials(histories)]).astype(float)
+    patterns, weights = trials.sum(axis=0, keepdims=True), np.ones(1, int)
+    if classes == 2:  # then it matters which animal the captures belong to
+        patterns, weights = np.unique(trials, axis=0, return_counts=True)
+
+    def loglik(x: np.ndarray) -> np.ndarray:
+        missed = log_missed(p(x).reshape(len(x), classes, 2, -1), effort)
+        outcomes = np.concatenate([log_complement(missed), missed], axis=2).reshape(len(x), classes, -1)
+        # The log chance of never being caught, and then of each pattern, in each class.
+        each = np.dstack([missed[:, :, 0].sum(axis=2), outcomes @ patterns.T])
+        mixed, share = each[:, 0], x[:, 1:2]
+        if classes == 2:
+            mixed = np.logaddexp(mixed, each[:, 1] - share) + log_expit(share)
+        unseen = np.exp(np.minimum(x[:, 0], 20))
+        ways = gammaln(seen + unseen + 1) - gammaln(unseen + 1)
+        return ways + unseen * mixed[:, 0] + mixed[:, 1:] @ weights
+
+    return differenced(loglik)
 
 
 def _profiled_total(model: str, objective: Objective, optimum: Optimum, seen: int) -> Parameter:
@@ -190,7 +185,7 @@ def fit_huggins(histories: Histories, formulas: formula.Formulas | None = None) 
     kinds, kind = formula.distinct(own, histories.animals)
     sizes, effort = np.bincount(kind), relative_effort(histories)
     times = {"time": formula.numbered(occasions), "trend": np.arange(occasions, dtype=float)}
-    table = formula.crossed((kinds, len(sizes)), (_BEHAVIOUR, 2), (times, occasions))
+    table = formula.crossed((kinds, len(sizes)), (formula.BEHAVIOUR, 2), (times, occasions))
     caught, uncaught = np.zeros((2, len(sizes), 2, occasions))
     for tally, trials in zip((caught, uncaught), _trials(histories), strict=True):
         np.add.at(tally, kind, trials)

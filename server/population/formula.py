@@ -13,6 +13,8 @@ from fieldstation.server.population.results import Parameter
 
 # For each parameter that is not constant, its formula.
 Formulas = Mapping[str, str]
+# Up to and including an animal's first capture, and after it.
+BEHAVIOUR = {"behaviour": np.array(["first", "again"])}
 
 
 def variables(formula: str) -> list[str]:

@@ -177,9 +177,8 @@ def fit_popan(histories: Histories, formulas: formula.Formulas | None = None) ->
         log_phi, missed, entries = rates(x)
         first = _carried(entries, np.exp(log_phi + missed[..., :-1])) * -np.expm1(missed)
         unseen = np.exp(np.minimum(x[:, :kinds], 20))
-        arrivals = (tallies.first * np.log(first + 1e-300)).sum(axis=2) + unseen * np.log1p(
-            -first.sum(axis=2)
-        )
+        arrivals = (tallies.first * np.log(first + 1e-300)).sum(axis=2)
+        arrivals += unseen * np.log1p(-first.sum(axis=2))
         arrivals += gammaln(seen + unseen + 1) - gammaln(unseen + 1)
         return arrivals.sum(axis=1) + _after_release(tallies, log_phi, missed[..., 1:])
 
@@ -193,9 +192,7 @@ def fit_popan(histories: Histories, formulas: formula.Formulas | None = None) ->
     start = np.r_[np.log(seen / 3), survival_start(phi, tallies.intervals), p.start(0), pent.start(-1)]
     optimum = maximise(name, differenced(loglik), start)
     wanted, parameters, coefficients = formula.reported([phi, p], optimum)
-    groups = ["".join(f"{level}," for level in row) for row in zip(*tallies.kinds.values(), strict=True)] or [
-        ""
-    ]
+    groups = ["".join(f"{levels[kind]}," for levels in tallies.kinds.values()) for kind in range(kinds)]
     shares = [f"pent[{group}{step + 1}]" for group in groups for step in range(occasions - 1)]
     present = [f"N[{occasion + 1}]" for occasion in range(occasions)]
     parameters = {

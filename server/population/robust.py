@@ -34,33 +34,16 @@ def fit_robust(
     may depend on period or trend; `p` on period (its default), time and behaviour within a period.
     """
     formulas = {"p": "period", **(formulas or {})}
-    moves = {"none": [], "random": ["leave"], "markov": ["leave", "stay"]}[emigration]
-    allowed = dict.fromkeys(["phi", *moves], ["period", "trend"]) | {"p": ["period", "time", "behaviour"]}
-    formula.check_formulas("The robust design", formulas, allowed)
-    intervals = intervals_of(histories)
+    period, gaps = _periods(histories)
     with_recaptures(histories)
-    period, gaps = np.r_[0, np.cumsum(intervals > 0)], intervals[intervals > 0]
     periods, effort = len(gaps) + 1, relative_effort(histories)
-    if periods < 2 or len(gaps) == len(intervals):
-        raise InputError(
-            "The robust design needs two or more primary periods of several occasions. Give them with "
-            "--secondary, or with --intervals that are 0 within a period."
-        )
+    p, *rates = _predictors(period, gaps, formulas, emigration)
     member = period[:, None] == np.arange(periods)
     caught, uncaught = _trials(histories, period)
     between = Histories(histories.caught @ member, removed=histories.removed)
     seen = between.caught.sum(axis=0)
     patterns, weights = np.unique(np.c_[between.caught, between.losses], axis=0, return_counts=True)
     between = Histories(patterns[:, :-1], removed=patterns[:, -1])
-
-    times = {"period": (period + 1).astype(str), "time": formula.numbered(len(period))}
-    table = formula.crossed(({"behaviour": np.array(["first", "again"])}, 2), (times, len(period)))
-    p = formula.predictor("p", "logit", formulas["p"], table, caught.size)
-    steps = {"period": formula.numbered(len(gaps)), "trend": np.cumsum(gaps)}
-    rates: list[formula.Predictor] = []
-    for name in ["phi", *moves]:
-        offset = [p, *rates][-1].span.stop
-        rates.append(formula.predictor(name, "logit", formulas.get(name, ""), steps, len(gaps), offset))
 
     def log_unseen(x: np.ndarray) -> np.ndarray:
         return log_missed(p(x)[:, : len(period)], effort) @ member
@@ -69,8 +52,8 @@ def fit_robust(
         missed, unseen = log_missed(p(x).reshape(len(x), 2, -1), effort), log_unseen(x)
         within = (caught * log_complement(missed) + uncaught * missed).sum(axis=(1, 2))
         phi = np.exp(log_expit(rates[0](x)) * gaps)
-        leave, stay = (expit(rates[k](x)) if moves else 0 * phi for k in (min(1, len(moves)), -1))
-        chances = _between_periods(between, phi, leave, stay, -np.expm1(unseen))
+        away = [expit(each(x)) for each in rates[1:]] or [0 * phi]
+        chances = _between_periods(between, phi, away[0], away[-1], -np.expm1(unseen))
         return within - log_complement(unseen) @ seen + np.log(chances) @ weights
 
     name = formula.title(f"Robust design, emigration {emigration}:", [*rates, p], formulas)
@@ -101,6 +84,35 @@ def fit_robust(
         coefficients,
         facts={**counts(histories), "periods": periods},
     )
+
+
+def _periods(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
+    """Each occasion's primary period, and the times between periods."""
+    intervals = intervals_of(histories)
+    if intervals.all() or not intervals.any():
+        raise InputError(
+            "The robust design needs two or more primary periods of several occasions. Give them with "
+            "--secondary, or with --intervals that are 0 within a period."
+        )
+    return np.r_[0, np.cumsum(intervals > 0)], intervals[intervals > 0]
+
+
+def _predictors(
+    period: np.ndarray, gaps: np.ndarray, formulas: formula.Formulas, emigration: str
+) -> list[formula.Predictor]:
+    """Those of p, phi, and then of as many of leave and stay as the kind of emigration has."""
+    rates = {"none": ["phi"], "random": ["phi", "leave"], "markov": ["phi", "leave", "stay"]}[emigration]
+    allowed = dict.fromkeys(rates, ["period", "trend"]) | {"p": ["period", "time", "behaviour"]}
+    formula.check_formulas("The robust design", formulas, allowed)
+    times = {"period": (period + 1).astype(str), "time": formula.numbered(len(period))}
+    table = formula.crossed((formula.BEHAVIOUR, 2), (times, len(period)))
+    found = [formula.predictor("p", "logit", formulas["p"], table, 2 * len(period))]
+    steps = {"period": formula.numbered(len(gaps)), "trend": np.cumsum(gaps)}
+    for name in rates:
+        found.append(
+            formula.predictor(name, "logit", formulas.get(name, ""), steps, len(gaps), found[-1].span.stop)
+        )
+    return found
 
 
 def _trials(histories: Histories, period: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The figures that MARK, secr, Rcapture and the textbooks print."""
 
 import csv
+import itertools
 import json
 import math
 from dataclasses import replace
@@ -65,6 +66,19 @@ def test_closed_estimates(cli, folder, file, model, estimate, se):
     total = cli("estimate", folder / file, "--model", model)["parameters"]["N"]
     assert round(total["estimate"], 1) == estimate
     assert se is None or round(total["se"], 1) == se
+
+
+def test_the_log_linear_fit_is_a_poisson_regression_on_every_history(cli, folder):
+    patterns = np.array(list(itertools.product((0, 1), repeat=6))[1:])
+    counts = (read_wide(folder / "hare.csv").caught[:, None] == patterns).all(axis=2).sum(axis=0)
+    design, beta = np.c_[np.ones(63), patterns, 2.0 ** patterns.sum(axis=1) - 1], np.zeros(8)
+    for _ in range(30):
+        information = design.T * np.exp(design @ beta) @ design
+        beta += np.linalg.solve(information, design.T @ (counts - np.exp(design @ beta)))
+    unseen = math.exp(beta[0])
+    total = cli("estimate", folder / "hare.csv", "--model", "loglinear-mth-poisson2")["parameters"]["N"]
+    expected = 68 + unseen, math.sqrt(unseen + unseen**2 * np.linalg.inv(information)[0, 0])
+    assert (total["estimate"], total["se"]) == pytest.approx(expected, rel=FOUR_DIGITS)
 
 
 def test_the_default_holds_the_true_number_of_rabbits(cli, folder):

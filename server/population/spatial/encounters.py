@@ -58,7 +58,7 @@ def arrange(session: Session, detector: Detector, variables: Sequence[str]) -> E
     table = formula.crossed(
         (kinds, shape[0]),
         (moments, shape[1]),
-        ({"behaviour": np.array(["first", "again"])}, stages),
+        (formula.BEHAVIOUR, stages),
         ({name: values for name, values in session.traps.covariates.items() if name in variables}, detectors),
     )
     channels, histories = int(np.prod(shape)), session.histories()
