@@ -20,24 +20,33 @@ from scipy.special import logsumexp, softmax
 
 Floats = NDArray[np.float64]
 
-# Each cue's general weight, and how far a population's own is expected to lie from it.
+# For each cue: its weight with no labels, what labels usually make it, and how far populations differ.
+# Until labels show otherwise, a likeness may be the light or the ground, and so only backs up markings.
 LOOK_CUES = {
-    "look_over_rivals": (0.2, 4.0),
-    "look_over_neighbours": (0.0, 4.0),
-    "mean_look": (0.2, 4.0),
-    "closeness": (0.0, 3.0),
+    "look_over_rivals": (0.2, 1.5, 1.5),
+    "look_over_neighbours": (0.0, 1.5, 1.5),
+    "mean_look": (0.2, 3.0, 1.5),
+    "closeness": (0.0, 1.0, 1.5),
+    "patches_over_rivals": (0.1, 1.0, 1.5),
+    "patch_closeness": (0.0, 1.0, 1.5),
 }
-MISS_CUES = {"miss": (0.0, 3.0), "plainness": (1.0, 0.3), "chances": (-0.4, 0.5), "turned": (8.0, 5.0)}
+MISS_CUES = {
+    "miss": (0.0, 0.0, 3.0),
+    "plainness": (1.0, 1.0, 0.3),
+    "chances": (-0.4, -0.4, 0.5),
+    "turned": (8.0, 8.0, 4.0),
+}
 MARK_CUES = {
-    "marks": (-3.5, 5.0),
-    "over_chance": (4.0, 4.0),
-    "over_rivals": (7.0, 3.0),
-    "second_photo": (0.5, 2.0),
-    # Until labels show otherwise, a look may be the light or the ground, and only backs up markings.
-    "backing_look": (2.0, 2.0),
+    "marks": (-3.5, -3.0, 4.0),
+    "over_chance": (4.0, 3.0, 3.0),
+    "over_rivals": (7.0, 6.0, 2.0),
+    "second_photo": (0.5, 1.0, 1.5),
+    "backing_look": (2.0, 0.0, 1.0),
 }
 CUES = LOOK_CUES | MISS_CUES | MARK_CUES
-_GENERAL, _SPREAD = np.array(list(CUES.values())).T
+_GENERAL, _USUAL, _SPREAD = np.array(list(CUES.values())).T
+# Being more alike must never count against a match, whatever a few trials suggest.
+_BOUNDS = [(None if name in ("miss", "marks", "chances") else 0, None) for name in CUES]
 _TERMS = np.array([[name in cues for cues in (LOOK_CUES, MISS_CUES, MARK_CUES)] for name in CUES], float)
 WRONG_SHARE = 0.005  # of automatic decisions: half of the 1% promised, as trials are few
 LEAST_CONFIDENCE = 0.9
@@ -63,12 +72,16 @@ class Trial:
 
 @dataclass(frozen=True)
 class Odds:
-    """A calibration. `confidence` is what a decision needs to be automatic."""
+    """A calibration. `confidence` is what a decision needs to be automatic.
+
+    `queries` is how many labelled ones it was fitted to, and `mean_reciprocal_rank` how well it ranked them.
+    """
 
     weights: tuple[float, ...] = tuple(_GENERAL)
     confidence: float = 0.9
     share_new: float = SHARE_NEW
-    trials: int = 0
+    queries: int = 0
+    mean_reciprocal_rank: float = 0.0
 
     def among(self, share: float) -> "Odds":
         """For a roster that holds only this `share` of the animals, so that a chance likeness is no
@@ -103,16 +116,24 @@ def _log_priors(counts: Floats, share_new: float) -> Floats:
 
 
 def fit_odds(trials: Sequence[Trial]) -> Odds:
-    """The weights that best explain the trials, held towards the general ones, and a safe confidence."""
+    """The weights that best explain the trials, held towards the usual ones, and a safe confidence."""
     known = np.array([trial.truth is not None for trial in trials])
     if known.all() or not known.any():
         return Odds()
-    # Each query is tried with and without its animal, so the pair counts once, in the prior's proportions.
-    importance = np.where(known, (1 - SHARE_NEW) / known.mean(), SHARE_NEW / (1 - known.mean())) / 2
-    odds = Odds(tuple(_fit_weights(trials, importance).tolist()), trials=len(trials))
+    # A query is tried once without its animal, and with it once or more. It counts once in all.
+    queries = int((~known).sum())
+    importance = np.where(known, (1 - SHARE_NEW) * queries / known.sum(), SHARE_NEW)
+    odds = Odds(tuple(_fit_weights(trials, importance).tolist()), queries=queries)
+    ranks = [_rank(odds, trial.evidence, trial.truth) for trial in trials if trial.truth is not None]
+    odds = replace(odds, mean_reciprocal_rank=float(np.mean(1 / np.array(ranks))))
     answers = [best_answer(odds.probabilities(trial.evidence), trial.evidence) for trial in trials]
     right = np.array([answer == trial.truth for (answer, _), trial in zip(answers, trials, strict=True)])
     return replace(odds, confidence=safe_confidence(np.array([p for _, p in answers]), right, importance))
+
+
+def _rank(odds: Odds, evidence: Evidence, truth: int) -> float:
+    ratios = odds.log_ratios(evidence)
+    return float(evidence.counts[ratios > ratios[truth]].sum() + (evidence.counts[truth] + 1) / 2)
 
 
 def _fit_weights(trials: Sequence[Trial], importance: Floats) -> Floats:
@@ -131,10 +152,10 @@ def _fit_weights(trials: Sequence[Trial], importance: Floats) -> Floats:
         logits -= logsumexp(logits, axis=1, keepdims=True)
         error = (importance[:, None] * (np.exp(logits) - truth)).reshape(-1, 1)
         gradient = ((error * slopes) @ _TERMS.T * cues.reshape(-1, len(CUES))).sum(axis=0)
-        pull = (weights - _GENERAL) / _SPREAD
+        pull = (weights - _USUAL) / _SPREAD
         return pull @ pull / 2 - importance @ logits[truth > 0], gradient + pull / _SPREAD
 
-    return minimize(loss, _GENERAL, jac=True, method="L-BFGS-B").x
+    return minimize(loss, _USUAL, jac=True, method="L-BFGS-B", bounds=_BOUNDS).x
 
 
 def best_answer(probabilities: Floats, evidence: Evidence) -> tuple[int | None, float]:

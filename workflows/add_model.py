@@ -43,7 +43,11 @@ def add_model(
         )
     check_destination(out, "detector")
     problems: list[str] = []
-    scenes = _photos(Path(pictures), problems) if pictures else reference_images(PICTURES, 480, 640, seed=0)
+    scenes = (
+        calibration_photos(Path(pictures), problems)
+        if pictures
+        else reference_images(PICTURES, 480, 640, seed=0)
+    )
     graph, manifest = prepare_yolo(
         file, scenes[0], classes=classes, layout=layout, side=side, threshold=threshold
     )
@@ -60,7 +64,7 @@ def add_model(
     }
 
 
-def _photos(folder: Path, problems: list[str]) -> list[Pixels]:
+def calibration_photos(folder: Path, problems: list[str]) -> list[Pixels]:
     photos = []
     for path in spread_evenly(find_media(folder, PHOTO_SUFFIXES), PICTURES):
         try:

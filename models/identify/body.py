@@ -14,6 +14,8 @@ HEAD_SEEKERS = [1, 2]
 # Cosines between two views: below the first they show different sides, above the second the same one.
 OTHER_VIEW, SAME_VIEW = 0.2, 0.45
 LEAST_OVERLAP = 0.02
+PATCHES, PATCH_WIDTH = 32, 128
+_LEVELS = 254
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +24,13 @@ class Body:
     mask: How surely each patch is animal, (rows, columns).
     view: A unit vector of what lies to the right of what. A mirror image has the opposite one.
     facing: How far the head is to the right of the body's centre, in standard deviations of its length.
+    patches: The tokens of its most telling parts, (PATCHES, PATCH_WIDTH).
     """
 
     mask: Vectors
     view: Vectors
     facing: float
+    patches: NDArray[np.int8]
 
     @property
     def cut(self) -> float:
@@ -54,7 +58,15 @@ def find_body(tokens: Vectors, attention: Vectors) -> Body:
     along /= np.sqrt(np.average(along**2, weights=mask))
     facing = np.mean([np.average(along, weights=mask * head + 1e-12) for head in attention[HEAD_SEEKERS]])
     view = unit((mask * along).astype(np.float32) @ patches)
-    return Body(mask.reshape(side, side).astype(np.float32), view, float(facing))
+    telling = np.argsort(-mask * attention.mean(axis=0) ** 0.3, kind="stable")[:PATCHES]
+    # Summing neighbouring dimensions keeps cosines about as well as a random projection does.
+    codes = np.rint(_LEVELS * unit(patches[telling].reshape(PATCHES, PATCH_WIDTH, -1).sum(axis=2)))
+    return Body(
+        mask.reshape(side, side).astype(np.float32),
+        view,
+        float(facing),
+        codes.clip(-127, 127).astype(np.int8),
+    )
 
 
 def _foreground(
@@ -76,3 +88,11 @@ def _foreground(
 def overlap(view_cosines: Vectors) -> Vectors:
     """The chance that two photos show the same side, if they are of one animal."""
     return np.clip((view_cosines - OTHER_VIEW) / (SAME_VIEW - OTHER_VIEW), LEAST_OVERLAP, 1)
+
+
+def patch_likeness(patches: NDArray[np.int8], others: NDArray[np.int8]) -> Vectors:
+    """For each of `others`, the mean cosine of the third of the patches that find the closest partners."""
+    own, theirs = (unit(codes.astype(np.float32).reshape(-1, PATCH_WIDTH)) for codes in (patches, others))
+    cosines = (theirs @ own.T).reshape(-1, PATCHES, PATCHES)
+    closest = np.sort([cosines.max(axis=1), cosines.max(axis=2)], axis=2)
+    return closest[:, :, -(PATCHES // 3) :].mean(axis=(0, 2))

@@ -39,7 +39,7 @@ class Coat:
     sharpness: Fine detail over coarse detail.
     """
 
-    ridges: tuple[Vectors, Vectors]
+    ridges: tuple[NDArray[Any], ...]
     points: Vectors
     extent: tuple[float, float]
     body_px: float
@@ -53,7 +53,7 @@ class Coat:
         places = _PLACES if warp is None else _PLACES @ warp.T
         where = ((BODY_PX * points[:, None] + places - 0.5) / 2).astype(np.float32)
         read = [cv2.remap(field, where, None, cv2.INTER_LINEAR) for field in self.ridges]
-        return unit(np.hstack([values.reshape(len(points), -1) for values in read]))
+        return unit(np.hstack([values.reshape(len(points), -1) for values in read], dtype=np.float32))
 
 
 def read_coat(crop: Pixels, mask: Vectors) -> Coat:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
+from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES
 from fieldstation.models.identify.describe import THUMBNAIL_SIDE, Description
 from fieldstation.models.identify.embedder import Vectors, unit
-from fieldstation.models.identify.index import PatternIndex
+from fieldstation.models.identify.index import PatternIndex, Spool
 from fieldstation.models.identify.observation import Flank, Observation
 
 Rows = NDArray[np.intp]
@@ -35,6 +36,7 @@ class Crops:
         self.patterns = PatternIndex()
         self.embeddings: Vectors = np.zeros((0, 0), np.float32)
         self.facts: NDArray[Any] = np.zeros(0)
+        self._patches = Spool(PATCHES * PATCH_WIDTH)
         self._apart: dict[str, set[str]] = defaultdict(set)
         self._encounters: dict[object, int] = {}
         self._rightward: Any = 0.0
@@ -74,6 +76,7 @@ class Crops:
                 *_when_and_where(observation),
             )
             self.patterns.add(one.pattern)
+            self._patches.add(one.patches.tobytes())
             self.keys.append(observation.key)
             self._rightward = self._rightward + one.facing * one.view.astype(np.float32)
         for other in observation.apart_from:
@@ -91,6 +94,9 @@ class Crops:
             more = 16 + len(self) // 4
             self.embeddings = np.pad(self.embeddings, ((0, more), (0, 0)))
             self.facts = np.append(self.facts, np.zeros(more, self.facts.dtype))
+
+    def patches(self, rows: Rows) -> NDArray[np.int8]:
+        return np.frombuffer(b"".join(self._patches[row] for row in rows), np.int8)
 
     def shortlist(self, query: Description, hidden: Rows, owners: Mapping[int, object]) -> list[int]:
         """The rows worth verifying. No owner takes more than a few places, so that rivals are heard too."""

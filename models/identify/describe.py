@@ -1,7 +1,7 @@
 """From a crop to all that the matcher needs of it."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.files import short_hash
 from fieldstation.core.photos import Pixels
 from fieldstation.models.bundle import Bundle
-from fieldstation.models.identify.body import Body, find_body
+from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES, Body, find_body
 from fieldstation.models.identify.coat import Coat, read_coat
 from fieldstation.models.identify.embedder import Embedder, Vectors, resized, unit
 from fieldstation.models.identify.pattern import PATTERN_BYTES, PROJECTION, Pattern, Projection
@@ -20,22 +20,24 @@ from fieldstation.models.identify.threads import one_thread
 CROP_SIDE = 512  # a crop's long side; more pixels than this are wasted
 CROP_MARGIN = 0.05  # of the box's width and height, on each side
 LAYOUT = "animal"  # the network's outputs: an embedding, patch tokens, and the class token's attention
-METHOD = 2  # part of the space's name: raise it whenever a change here makes old descriptions incomparable
+METHOD = 4  # part of the space's name: raise it whenever a change here makes old descriptions incomparable
+LEARNED = "learned.txt"  # in a trained bundle: the fingerprints of the crops that it learned from
 THUMBNAIL_SIDE = 16
-_HEADER = struct.Struct("<20sHH7f")
+_HEADER = struct.Struct("<20sHH7f?")
 
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """One crop of one animal, in about 23 KB.
+    """One crop of one animal, in about 27 KB.
 
     Attributes:
         space: Only descriptions of one space can be compared.
         embedding: A unit vector of its general look.
-        view, facing, cut: See `Body`.
+        view, patches, facing, cut: See `Body`.
         thumbnail: Grey, to find near-duplicates by.
         body_px, contrast, sharpness: See `Coat`.
         width, height: Of the crop, in body sizes.
+        learned: The embedder was trained on this very crop, so it is no fair trial of the matcher.
     """
 
     space: str
@@ -43,6 +45,7 @@ class Description:
     view: NDArray[np.float16]
     pattern: Pattern
     thumbnail: Pixels
+    patches: NDArray[np.int8]
     facing: float
     body_px: float
     contrast: float
@@ -50,19 +53,17 @@ class Description:
     cut: float
     width: float
     height: float
+    learned: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the crop's picture, whatever the embedder."""
+        return short_hash(self.thumbnail.tobytes().hex())
 
     def to_bytes(self) -> bytes:
-        measures = (
-            self.facing,
-            self.body_px,
-            self.contrast,
-            self.sharpness,
-            self.cut,
-            self.width,
-            self.height,
-        )
+        measures = [getattr(self, field.name) for field in fields(self)[6:]]
         header = _HEADER.pack(self.space.encode(), len(self.embedding), len(self.view), *measures)
-        arrays = (self.embedding.astype("<f4"), self.view.astype("<f2"), self.thumbnail)
+        arrays = (self.embedding.astype("<f4"), self.view.astype("<f2"), self.thumbnail, self.patches)
         return b"".join([header, *(array.tobytes() for array in arrays), self.pattern.to_bytes()])
 
     @classmethod
@@ -70,7 +71,8 @@ class Description:
         space, width, view_width, *measures = _HEADER.unpack_from(content.ljust(_HEADER.size))
         view_at = _HEADER.size + 4 * width
         thumbnail_at = view_at + 2 * view_width
-        if len(content) != thumbnail_at + THUMBNAIL_SIDE**2 + PATTERN_BYTES:
+        patches_at = thumbnail_at + THUMBNAIL_SIDE**2
+        if len(content) != patches_at + PATCHES * PATCH_WIDTH + PATTERN_BYTES:
             raise InputError(f"A stored description is damaged: it cannot be {len(content)} bytes long.")
         return cls(
             space.decode(errors="replace").rstrip("\0"),
@@ -78,6 +80,7 @@ class Description:
             np.frombuffer(content, "<f2", view_width, view_at),
             Pattern.from_bytes(content[-PATTERN_BYTES:]),
             np.frombuffer(content, np.uint8, THUMBNAIL_SIDE**2, thumbnail_at),
+            np.frombuffer(content, np.int8, PATCHES * PATCH_WIDTH, patches_at).reshape(PATCHES, -1),
             *measures,
         )
 
@@ -91,14 +94,16 @@ class Describer:
         self.embedder = Embedder(bundle, threads, streams)
         self.projection = Projection.read(bundle.path / PROJECTION)
         self.space = short_hash(bundle.hash, METHOD)
+        trained = LEARNED in bundle.manifest.files
+        self.learned = frozenset((bundle.path / LEARNED).read_text("ascii").split() if trained else ())
 
     def describe(self, crop: Pixels) -> Description:
         embedding, tokens, attention = self.embedder.outputs(crop)
         with one_thread():
             body = find_body(tokens, attention)
-            return describe_parts(
-                self.space, embedding, body, read_coat(crop, body.mask), self.projection, crop
-            )
+            coat = read_coat(crop, body.mask)
+            description = describe_parts(self.space, embedding, body, coat, self.projection, crop)
+        return replace(description, learned=description.fingerprint in self.learned)
 
 
 def describe_parts(
@@ -110,4 +115,6 @@ def describe_parts(
         [body.facing, coat.body_px, coat.contrast, coat.sharpness, body.cut, *coat.extent], np.float32
     )
     view = body.view.astype(np.float16)
-    return Description(space, unit(embedding), view, projection.pattern(coat), thumbnail, *measures.tolist())
+    return Description(
+        space, unit(embedding), view, projection.pattern(coat), thumbnail, body.patches, *measures.tolist()
+    )

@@ -1,7 +1,8 @@
 """Known individuals, and matching observations against them."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import nsmallest
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fieldstation.models.identify.pattern import link
 from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take_hints, track_scores
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
-from fieldstation.models.identify.trials import MOST_TRIED, calibrate
+from fieldstation.models.identify.trials import MOST_TRIED, calibrate, fair_trial
 from fieldstation.models.identify.weighing import Query, Weighed, decide, weigh
 
 CROPS_FOR_EACH_FLANK = 12
@@ -38,19 +39,22 @@ class Gallery:
 
         All are kept.
         """
-        gallery, random = cls(), np.random.default_rng(0)
-        sample: list[Observation] = []
-        with one_thread():
-            for count, (individual, observation) in enumerate(labelled):
+        gallery = cls()
+
+        def stored() -> Iterator[Observation]:
+            for individual, observation in labelled:
                 gallery._store(individual, observation)
-                # Reservoir sampling, so that a large gallery's descriptions need not all be in memory.
-                if count < MOST_TRIED:
-                    sample.append(observation)
-                elif (place := random.integers(count + 1)) < MOST_TRIED:
-                    sample[place] = observation
-            usable = [observation for observation in sample if not flaw(observation)]
-            gallery.odds = calibrate(gallery._roster, gallery._hints(), usable, gallery._compare)
+                yield observation
+
+        with one_thread():
+            # Drawn by lot as they pass, so that a large gallery's descriptions are never all in memory.
+            tried = nsmallest(MOST_TRIED, filter(fair_trial, stored()), key=_lot)
+            gallery.odds = calibrate(gallery._roster, gallery._hints(), tried, gallery._compare)
         return gallery
+
+    @property
+    def individuals(self) -> Sequence[str]:
+        return self._roster.names
 
     def add(self, individual: str, observation: Observation) -> None:
         """Remember an observation, unless it is there already or that flank of the individual is
@@ -79,12 +83,25 @@ class Gallery:
         with one_thread():
             weighed = [self._weigh(one, keys) for one, keys in progress(pairs, "Matching", len(observations))]
         odds = self.odds
-        if odds.trials:
+        if odds.queries:
             usable = [w.evidence for one, w in zip(observations, weighed, strict=True) if not flaw(one)]
             odds = with_share_new(odds, usable)
         return [
             self._decide(one, evidence, odds) for one, evidence in zip(observations, weighed, strict=True)
         ]
+
+    def rank_photos(self, observation: Observation) -> list[str]:
+        """The keys of all the gallery's observations, the most alike first, whoever they show."""
+        self._crops.check(observation)
+        if not len(self._crops):
+            return []
+        with one_thread():
+            scores = self._compare(observation, NO_ROWS)
+            cosines = self._roster.all_looks @ self._roster.looks(observation.descriptions[0].embedding)
+        marks = np.full(len(cosines), np.median(list(scores.values())))
+        marks[list(scores)] = np.maximum(list(scores.values()), marks[0])
+        order = np.argsort((1.02 - cosines) / (marks + 1e-6), kind="stable")
+        return list(dict.fromkeys(self._crops.keys[row] for row in order))
 
     def _store(self, individual: str, observation: Observation) -> None:
         self._roster.assign(individual, self._crops.add(observation))
@@ -123,3 +140,7 @@ class Gallery:
             individual = self._roster.name_of(self._crops.rows_of[partner][0])
             return Match("known", individual, 1.0, (Candidate(individual, 1.0, partner),), flank=flank)
         return decide(weighed, odds, flaw(observation), not shows_enough(observation), flank)
+
+
+def _lot(observation: Observation) -> str:
+    return observation.descriptions[0].fingerprint

@@ -25,7 +25,7 @@ from fieldstation.models.identify.observation import Decided, Match, Observation
 from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take_hints, track_scores
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
-from fieldstation.models.identify.trials import MOST_TRIED, calibrate
+from fieldstation.models.identify.trials import MOST_TRIED, calibrate, fair_trial
 from fieldstation.models.identify.weighing import Query, decide, weigh
 
 BEYOND_DOUBT = 2.0  # times the chance score
@@ -135,7 +135,7 @@ class _Season:
         for members in ([*self._bonds.members(unit[0].key)] for unit in vouched):
             if members[0].key not in labelled.number_of:
                 labelled.assign(members[0].key, self._comparisons.rows(members))
-        tried = [one for unit in vouched for one in unit if not flaw(one)][:MOST_TRIED]
+        tried = [one for unit in vouched for one in unit if fair_trial(one)][:MOST_TRIED]
         odds = calibrate(labelled, self._hints, tried, lambda one, _: self._comparisons.query([one]).scores)
         self._roster.look_through(labelled.lens)
         return replace(odds, confidence=CONFIDENCE)

@@ -1,5 +1,6 @@
 """Every stored keypoint in one index, to find the photos that share markings with a query."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Iterable
@@ -21,24 +22,38 @@ _LEAST_POINTS = 1000
 _BATCH = 256
 
 
-class PatternIndex:
-    """Patterns by row. They spill to a temporary file; memory holds 24 bytes for each keypoint."""
+class Spool:
+    """Records of one size, by row. Past a few tens of megabytes they move to a temporary file."""
 
-    def __init__(self) -> None:
+    def __init__(self, record_bytes: int) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._record_bytes = record_bytes
+
+    def add(self, record: bytes) -> None:
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(record)
+
+    def __getitem__(self, row: int) -> bytes:
+        self._file.seek(int(row) * self._record_bytes)
+        return self._file.read(self._record_bytes)
+
+
+class PatternIndex:
+    """Patterns by row. Memory holds 24 bytes for each keypoint."""
+
+    def __init__(self) -> None:
+        self._patterns = Spool(PATTERN_BYTES)
         self._count = self._points = self._indexed = self._cells = 0
         self._index: Any = None
 
     def add(self, pattern: Pattern) -> None:
-        self._file.seek(self._count * PATTERN_BYTES)
-        self._file.write(pattern.to_bytes())
+        self._patterns.add(pattern.to_bytes())
         self._count += 1
         self._points += int(pattern.codes.any(axis=1).sum())
 
     def __getitem__(self, row: int) -> Pattern:
-        self._file.seek(int(row) * PATTERN_BYTES)
-        return Pattern.from_bytes(self._file.read(PATTERN_BYTES))
+        return Pattern.from_bytes(self._patterns[row])
 
     def votes(self, pattern: Pattern, hidden: NDArray[np.intp]) -> NDArray[np.float64]:
         """For each row, how much nearer its keypoints are to the pattern's than the crowd is.

@@ -4,7 +4,6 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +34,10 @@ class Pattern:
     @property
     def descriptors(self) -> Vectors:
         return self.codes * np.float32(1 / _LEVELS)
+
+    @property
+    def places(self) -> Points:
+        return self.points.astype(np.float32).view(np.complex64)[:, 0]
 
     def to_bytes(self) -> bytes:
         return self.points.astype("<f2").tobytes() + self.codes.tobytes()
@@ -104,13 +107,13 @@ def link(pattern: Pattern, others: Sequence[Pattern]) -> Links:
     A body bends, so no single transform fits it. An affine map takes out the change of view, and then
     neighbouring links must agree on what is left.
     """
-    descriptors, points = pattern.descriptors, _complex(pattern.points)
+    descriptors, points = pattern.descriptors, pattern.places
     shape = (len(others), _LINKS)
     links = Links(np.zeros(shape, np.complex64), np.zeros(shape, np.complex64), np.zeros(shape, np.float32))
     weights = np.zeros(shape, np.float32)
     for row, other in enumerate(others):
         own, theirs, weights[row] = _mutual_pairs(descriptors, other.descriptors)
-        links.own[row], links.theirs[row] = points[own], _complex(other.points)[theirs]
+        links.own[row], links.theirs[row] = points[own], other.places[theirs]
     weights /= 1 + (abs(links.own - links.theirs) / _OFF_CENTRE) ** 4
     for start in range(0, len(others), 4):  # a few at a time, to stay in the CPU's cache
         few = slice(start, start + 4)
@@ -168,7 +171,3 @@ def _gaps_squared(points: Points) -> Vectors:
     x, y, ones = points.real, points.imag, np.ones(points.shape, np.float32)
     size = x * x + y * y
     return abs(np.stack([x, y, size, ones], axis=2) @ np.stack([-2 * x, -2 * y, ones, size], axis=1))
-
-
-def _complex(points: NDArray[Any]) -> Points:
-    return points.astype(np.float32).view(np.complex64)[..., 0]

@@ -58,6 +58,7 @@ class Roster:
         self.number_of: dict[str, int] = {}
         self._lots: list[str] = []
         self._crowd: Lineup | None = None
+        self._all_looks: Vectors | None = None
 
     def assign(self, name: str, rows: Rows) -> None:
         number = self.number_of.setdefault(name, len(self.names))
@@ -67,13 +68,13 @@ class Roster:
             self._lots.append(short_hash(name))
         self.members[number] += rows.tolist()
         self.owner_of.update(dict.fromkeys(rows.tolist(), number))
-        self._crowd = None
+        self._crowd = self._all_looks = None
 
     def name_of(self, row: int) -> str:
         return self.names[self.owner_of[row]]
 
     def look_through(self, lens: Lens | None) -> None:
-        self.lens, self._crowd = lens, None
+        self.lens, self._crowd, self._all_looks = lens, None, None
 
     def looks(self, embeddings: Vectors) -> Vectors:
         return self.lens(embeddings) if self.lens else embeddings
@@ -84,6 +85,12 @@ class Roster:
         owners = np.repeat(np.array(individuals, np.intp), [len(pick) for pick in picks])
         views = self.crops.facts["view"][rows].astype(np.float32)
         return Lineup(rows, owners, self.looks(self.crops.embeddings[rows]), views)
+
+    @property
+    def all_looks(self) -> Vectors:
+        if self._all_looks is None:
+            self._all_looks = self.looks(self.crops.embeddings[: len(self.crops)])
+        return self._all_looks
 
     @property
     def crowd(self) -> Lineup:

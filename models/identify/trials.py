@@ -7,17 +7,21 @@ import numpy as np
 from fieldstation.calibration.odds import Odds, Trial, fit_odds
 from fieldstation.models.identify.crops import Rows
 from fieldstation.models.identify.observation import Observation
-from fieldstation.models.identify.quality import Hints
+from fieldstation.models.identify.quality import Hints, flaw
 from fieldstation.models.identify.roster import Lens, Roster, fit_lens
 from fieldstation.models.identify.weighing import Query, Weighed, weigh
 
-MOST_TRIED = 600
+MOST_TRIED = 400
 FEWEST_TRIED = 8
 _FOLDS = 5
 _LENS_CROPS = 20_000
 
 # An observation's pattern scores against all but the given rows.
 Compare = Callable[[Observation, Rows], Mapping[int, float]]
+
+
+def fair_trial(observation: Observation) -> bool:
+    return not flaw(observation) and not any(one.learned for one in observation.pooled)
 
 
 def calibrate(roster: Roster, hints: Hints, labelled: Sequence[Observation], compare: Compare) -> Odds:
@@ -49,11 +53,19 @@ def _lens(roster: Roster, left_out: Rows) -> Lens | None:
 
 
 def _trials(roster: Roster, hints: Hints, query: Query, moment: Rows) -> Iterator[Trial]:
+    """A later visit is seldom as like the gallery as its own photos are, so its best match is hidden too."""
     owner = roster.owner_of[moment[0]]
+    name, own = roster.names[owner], np.array(roster.members[owner])
     present = weigh(query, roster, hints, moment)
-    if (truth := _row_of(roster.names[owner], present)) is not None:
-        yield Trial(present.evidence, truth)
-        yield Trial(weigh(query, roster, hints, np.array(roster.members[owner])).evidence, None)
+    if (truth := _row_of(name, present)) is None:
+        return
+    yield Trial(present.evidence, truth)
+    yield Trial(weigh(query, roster, hints, own).evidence, None)
+    if name in present.names:
+        best = np.union1d(moment, roster.crops.rows_of[present.vias[truth]])
+        harder = weigh(query, roster, hints, best) if len(best) < len(own) else None
+        if harder and (truth := _row_of(name, harder)) is not None:
+            yield Trial(harder.evidence, truth)
 
 
 def _row_of(name: str, weighed: Weighed) -> int | None:

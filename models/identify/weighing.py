@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.calibration.odds import CUES, Evidence, Floats, Odds, best_answer
-from fieldstation.models.identify.body import OTHER_VIEW, overlap
+from fieldstation.models.identify.body import OTHER_VIEW, overlap, patch_likeness
 from fieldstation.models.identify.crops import Rows
 from fieldstation.models.identify.describe import Description
 from fieldstation.models.identify.observation import Candidate, Flank, Match, Observation
@@ -82,6 +82,7 @@ def weigh(query: Query, roster: Roster, hints: Hints, hidden: Rows) -> Weighed:
     nearest = seen.rows[np.lexsort((-seen.looks, seen.owners))[seen.starts]]
     marks, vias = _best_marks(scores, roster, individuals, nearest)
     cues = _look_cues(seen, best_look, _neighbours(roster, nearest, individuals, named, hidden))
+    cues |= _patch_cues(query, roster, np.union1d(nearest[named], list(scores)).astype(np.intp), individuals)
     cues |= _miss_cues(query, roster, seen, best_view, hints)
     cues |= _mark_cues(marks, query.outsiders, hints.chance_score)
     table = np.column_stack([np.broadcast_to(cues[name], len(individuals)) for name in CUES])
@@ -150,17 +151,29 @@ def _rivals(values: Floats, padding: float) -> Floats:
     return (ranked.sum() - left_out) / _RIVALS
 
 
+def _closeness(cosines: Floats) -> Floats:
+    """In logs of cosine distance, differences mean much the same for any embedder and species."""
+    return -np.log(np.maximum(1 - cosines, 0.02))
+
+
+def _patch_cues(query: Query, roster: Roster, rows: Rows, individuals: NDArray[np.intp]) -> Cues:
+    theirs = roster.crops.patches(rows)
+    cosines = np.max([patch_likeness(one.patches, theirs) for one in query.descriptions], axis=0)
+    best = np.full(len(roster.names), cosines.min(), float)
+    np.maximum.at(best, [roster.owner_of[row] for row in rows.tolist()], cosines)
+    near = _closeness(best[individuals])
+    return {
+        "patches_over_rivals": near - _rivals(near, near.min()),
+        "patch_closeness": near - _closeness(np.array(0.92)),
+    }
+
+
 def _look_cues(seen: _Seen, best: Floats, neighbours: Floats) -> Cues:
-    """In logs of cosine distance, so that they mean much the same for any embedder and species."""
-
-    def closeness(cosines: Floats) -> Floats:
-        return -np.log(np.maximum(1 - cosines, 0.02))
-
     mean = np.add.reduceat(seen.looks, seen.starts) / np.diff(seen.starts, append=len(seen.rows))
-    near, typical = closeness(best), closeness(mean)
+    near, typical = _closeness(best), _closeness(mean)
     return {
         "look_over_rivals": near - _rivals(near, near.min()),
-        "look_over_neighbours": np.nan_to_num(near - closeness(neighbours)),
+        "look_over_neighbours": np.nan_to_num(near - _closeness(neighbours)),
         "mean_look": typical - _rivals(typical, typical.min()),
         "closeness": near - 1,
         "backing_look": np.minimum(near - _rivals(near, near.min()), 1),

@@ -1,0 +1,124 @@
+"""Measuring how well individuals are told apart in a labelled set of crops."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import write_atomically
+from fieldstation.core.formats.table import write_table
+from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.models.identify.evaluation import evaluate, hold_out, near_duplicates
+from fieldstation.models.identify.observation import Observation
+from fieldstation.workflows.identity_photos import CropFile, describe_files, find_labelled, load_describer
+
+Split = Literal["encounter", "day", "video"]
+Described = list[tuple[CropFile, Observation]]
+
+
+def evaluate_identity(
+    data: Path,
+    *,
+    queries: Path | None = None,
+    split: Split = "encounter",
+    table: Path | None = None,
+    model: Path | None = None,
+    out: Path | None = None,
+    open_set: bool = True,
+) -> dict[str, Any]:
+    """Score the matcher on `data`, which has one folder for each individual.
+
+    With `queries`, laid out alike, `data` is the gallery. Otherwise a quarter of `data` is held out, in whole
+    encounters, days or videos. The folder `out` gets the figures, confusion matrix and near-duplicates.
+    """
+    if split not in get_args(Split):
+        raise InputError(f"The split is '{split}'; it must be one of {', '.join(get_args(Split))}.")
+    files = (
+        [Path(out, name) for name in ("figures.json", "confusion.csv", "near_duplicates.csv")] if out else []
+    )
+    refuse_to_overwrite(files, [table])
+    crops, asked = (
+        find_labelled(Path(data), table and Path(table)),
+        find_labelled(Path(queries)) if queries else [],
+    )
+    if not crops:
+        raise InputError(f"{data}: holds no photos.")
+    if not queries and split != "encounter" and (unknown := [c for c in crops if not getattr(c, split)]):
+        raise InputError(f"{unknown[0].path}: its {split} is not known. Give it in a table of the files.")
+    describer, failed = load_describer(model), list[str]()
+    gallery = list(describe_files(crops, describer, failed, "Reading the gallery"))
+    if queries:
+        held = list(describe_files(asked, describer, failed, "Reading the queries"))
+    else:
+        gallery, held = _split(gallery, split, Path(data))
+    found = evaluate(_labels(gallery), _labels(held), open_set)
+    result = found.figures | {
+        "warnings": _warnings(found.leaks, held),
+        "space": describer.space,
+        "failed": failed,
+    }
+    if files:
+        write_atomically(files[0], json.dumps(result, indent=2).encode())
+        _write_confusion(files[1], found.confusion)
+        write_table(files[2], ("query", "gallery"), found.leaks)
+    return result
+
+
+def with_encounters(described: Described) -> Described:
+    """Every crop in an encounter: near-duplicates share one, and a crop that has none is its own."""
+    sets = DisjointSet(one.key for _, one in described)
+    firsts: dict[str, str] = {}
+    for _, one in described:
+        sets.merge(one.key, firsts.setdefault(one.encounter or one.key, one.key))
+    for first, second in near_duplicates(_labels(described), _labels(described)):
+        sets.merge(first, second)
+    names: dict[str, str] = {}
+    grouped = []
+    for crop, one in described:
+        encounter = names.setdefault(sets[one.key], crop.name)
+        grouped.append((replace(crop, encounter=encounter), replace(one, encounter=encounter)))
+    return grouped
+
+
+def _split(described: Described, split: Split, data: Path) -> tuple[Described, Described]:
+    if split == "encounter":
+        described = with_encounters(described)
+    held = hold_out(
+        [crop.individual for crop, _ in described], [getattr(crop, split) for crop, _ in described]
+    )
+    if not any(held):
+        raise InputError(f"{data}: no {split} can be held out without taking some individual's last photos.")
+    gallery, queries = (
+        [one for one, out in zip(described, held, strict=True) if out == side] for side in (False, True)
+    )
+    return gallery, queries
+
+
+def _labels(described: Described) -> list[tuple[str, Observation]]:
+    return [(crop.individual, observation) for crop, observation in described]
+
+
+def _warnings(leaks: Sequence[tuple[str, str]], queries: Described) -> list[str]:
+    counts = {
+        "have a near-duplicate in the gallery": len({query for query, _ in leaks}),
+        "were used to train this model": sum(one.descriptions[0].learned for _, one in queries),
+    }
+    return [
+        f"{count} of {len(queries)} queries {fault}, so these figures are too good."
+        for fault, count in counts.items()
+        if count
+    ]
+
+
+def _write_confusion(path: Path, confusion: Counter[tuple[str, str]]) -> None:
+    """A row for each true individual, and a column for each that was true or ranked first."""
+    true, named = (
+        sorted({truth for truth, _ in confusion}),
+        sorted({name for pair in confusion for name in pair}),
+    )
+    write_table(path, ("individual", *named), ((t, *(confusion[t, name] for name in named)) for t in true))

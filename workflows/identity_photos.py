@@ -1,0 +1,171 @@
+"""Folders of crops, for the identity commands: whose each is, which belong together, and their
+descriptions.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+from pathlib import Path
+
+from PIL import Image
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import cache_folder, file_hash
+from fieldstation.core.formats.table import read_table
+from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_SUFFIXES, exif_clock, find_media, read_photo
+from fieldstation.core.progress import progress
+from fieldstation.core.times import parse_time, parse_times
+from fieldstation.models.defaults import default_embedder
+from fieldstation.models.engines import usable_cores
+from fieldstation.models.identify.describe import CROP_SIDE, Describer, Description
+from fieldstation.models.identify.observation import Observation
+
+ENCOUNTER_GAP = timedelta(minutes=30)
+_BATCH = 32
+_SIDES = re.compile(r"(left|right|l|r|front|back)([ _-]?(side|flank))?", re.IGNORECASE)
+_FRAME_NUMBER = re.compile(r"(.*[^\W_].*?)[ _.-]+(?:frame|f)?[ _-]?\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CropFile:
+    """`name` is its path below the folder that was given. What is not known of it is None."""
+
+    path: Path
+    name: str
+    individual: str = ""
+    encounter: str | None = None
+    day: str | None = None
+    video: str | None = None
+
+
+def find_crops(folder: Path) -> list[CropFile]:
+    """The photos at or below `folder`."""
+    root = folder.parent if folder.is_file() else folder
+    paths = find_media(folder, PHOTO_SUFFIXES | UNREADABLE_SUFFIXES)
+    return [CropFile(path, path.relative_to(root).as_posix()) for path in paths]
+
+
+def find_labelled(folder: Path, table: Path | None = None) -> list[CropFile]:
+    """The photos of a folder that has one folder for each individual.
+
+    A folder inside an individual's is an encounter or video, and so are photos whose clocks are close.
+    A `table` with the columns file, and encounter, time or video, outranks both.
+    """
+    crops = find_crops(folder)
+    if loose := [crop for crop in crops if "/" not in crop.name]:
+        raise InputError(
+            f"{loose[0].path}: not in an individual's folder. Give each animal a folder of its own."
+        )
+    labelled = []
+    for individual, group in groupby(crops, lambda crop: crop.name.partition("/")[0]):
+        labelled += _with_clocks([_with_folders(replace(crop, individual=individual)) for crop in group])
+    return _with_table(labelled, table) if table else labelled
+
+
+def _with_folders(crop: CropFile) -> CropFile:
+    inner = "/".join(part for part in crop.name.split("/")[1:-1] if not _SIDES.fullmatch(part))
+    numbered = _FRAME_NUMBER.fullmatch(crop.path.stem)
+    return replace(crop, encounter=inner or None, video=inner or (numbered[1] if numbered else None))
+
+
+def _with_clocks(crops: list[CropFile]) -> list[CropFile]:
+    times = {crop.name: time for crop in crops if (time := _taken_at(crop.path))}
+    began: dict[datetime, datetime] = {}
+    last = datetime.min
+    for time in sorted(set(times.values())):
+        began[time], last = began[last] if time - last <= ENCOUNTER_GAP else time, time
+    return [
+        replace(crop, day=f"{time:%F}", encounter=crop.encounter or f"{began[time]:%F %T}")
+        if (time := times.get(crop.name))
+        else crop
+        for crop in crops
+    ]
+
+
+def _taken_at(path: Path) -> datetime | None:
+    try:
+        with Image.open(path) as image:
+            clock = exif_clock(image.getexif())
+        return parse_time(clock).replace(tzinfo=None) if clock else None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None  # a broken file is reported when it is described
+
+
+def _with_table(crops: list[CropFile], path: Path) -> list[CropFile]:
+    optional = {"encounter": ["event"], "time": ["date", "day", "timestamp", "datetime"], "video": ["clip"]}
+    table = read_table(path, {"file": ["filename", "path", "photo", "image"]}, optional)
+    rows = {row.text("file").replace("\\", "/").removeprefix("./"): row for row in table.rows}
+    times = parse_times({f"{path}, line {r.line}": r.text("time") for r in rows.values() if r.text("time")})
+    filled = []
+    for crop in crops:
+        if (row := rows.get(crop.name)) is None:
+            raise InputError(f"{path}: has no row for {crop.name}. Give each file's path below the folder.")
+        time = times.get(f"{path}, line {row.line}")
+        video = row.text("video")
+        encounter = row.text("encounter") or video or crop.encounter
+        day = f"{time:%F}" if time else crop.day
+        filled.append(replace(crop, encounter=encounter, day=day, video=video or crop.video))
+    return filled
+
+
+def load_describer(model: Path | None) -> Describer:
+    """For `describe_files`, which gives each core a crop of its own."""
+    return Describer(default_embedder(model and Path(model)), streams=usable_cores())
+
+
+def describe_files(
+    crops: Sequence[CropFile], describer: Describer, failed: list[str], label: str
+) -> Iterator[tuple[CropFile, Observation]]:
+    """Each readable crop with its observation, keyed by path. Why the others failed is added to `failed`.
+
+    Descriptions are cached by the file's content. One from another embedder is replaced, never used.
+    """
+    with closing(_open_cache()) as cache, ThreadPoolExecutor(usable_cores()) as pool:
+        batches = [crops[start : start + _BATCH] for start in range(0, len(crops), _BATCH)]
+        results = (result for batch in batches for result in _describe_batch(batch, describer, cache, pool))
+        for crop, result in progress(zip(crops, results, strict=True), label, len(crops)):
+            if isinstance(result, InputError):
+                failed.append(str(result))
+            else:
+                yield crop, Observation(str(crop.path), (result,), encounter=crop.encounter)
+
+
+def _open_cache() -> sqlite3.Connection:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    cache = sqlite3.connect(cache_folder() / "descriptions.sqlite", timeout=60)
+    cache.execute("CREATE TABLE IF NOT EXISTS crops (hash TEXT PRIMARY KEY, space TEXT, description BLOB)")
+    return cache
+
+
+def _describe_batch(
+    batch: Sequence[CropFile], describer: Describer, cache: sqlite3.Connection, pool: ThreadPoolExecutor
+) -> list[Description | InputError]:
+    def describe(path: Path) -> Description | InputError:
+        try:
+            return describer.describe(read_photo(path, CROP_SIDE))
+        except InputError as error:
+            return error
+
+    results: dict[Path, Description | InputError] = {}
+    missing: dict[Path, str] = {}
+    for crop in batch:
+        try:
+            content = file_hash(crop.path)
+        except InputError as error:
+            results[crop.path] = error
+            continue
+        query = "SELECT description FROM crops WHERE hash = ? AND space = ?"
+        if saved := cache.execute(query, (content, describer.space)).fetchone():
+            results[crop.path] = Description.from_bytes(saved[0])
+        else:
+            missing[crop.path] = content
+    results |= zip(missing, pool.map(describe, missing), strict=True)
+    fresh = [(missing[p], r.space, r.to_bytes()) for p in missing if isinstance(r := results[p], Description)]
+    with cache:
+        cache.executemany("INSERT OR REPLACE INTO crops VALUES (?, ?, ?)", fresh)
+    return [results[crop.path] for crop in batch]

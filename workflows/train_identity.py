@@ -1,0 +1,156 @@
+"""Adapting the embedder to one site, from labelled folders or from tracks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import short_hash
+from fieldstation.core.formats.mot import BoxTable, read_mot
+from fieldstation.core.photos import Pixels, decode_jpeg, encode_jpeg, read_photo
+from fieldstation.core.progress import Report, stage_notices
+from fieldstation.core.progress import progress as shown
+from fieldstation.core.video import read_frames
+from fieldstation.models.bundle import check_destination
+from fieldstation.models.engines import usable_cores
+from fieldstation.models.identify.describe import CROP_MARGIN, CROP_SIDE, Describer
+from fieldstation.models.identify.evaluation import hold_out
+from fieldstation.models.identify.observation import Observation
+from fieldstation.models.identify.quality import SMALLEST_BODY_PX
+from fieldstation.models.train import identity
+from fieldstation.models.train.dataset import spread_evenly
+from fieldstation.models.train.fitting import Budget
+from fieldstation.models.train.identity import Example, Studied, study
+from fieldstation.workflows.evaluate_identity import with_encounters
+from fieldstation.workflows.identity_photos import CropFile, find_labelled, load_describer
+
+DEFAULT_MINUTES = 1.0
+MOST_CROPS = 5000  # 2 GB of memory
+CROPS_OF_A_TRACK = 24
+_STRETCHES = 4  # of a track, which stand in for encounters
+
+Lessons = tuple[list[Example], NDArray[np.bool_]]
+
+
+def train_identity(
+    data: Path,
+    out: Path,
+    minutes: float = DEFAULT_MINUTES,
+    *,
+    tracks: Path | None = None,
+    table: Path | None = None,
+    model: Path | None = None,
+    steps: int | None = None,
+    progress: Report | None = None,
+) -> dict[str, Any]:
+    """Adapt `model` (default: the general embedder), and write the bundle `out` if the result is better.
+
+    `data` has one folder for each individual, or is a video whose MOTChallenge `tracks` take the place of
+    labels. Better means on held-out encounters, and than the bundle at `out` if there is one.
+    """
+    data, out, budget = Path(data), Path(out), Budget(minutes, steps)
+    check_destination(out, "embedder")
+    if data.is_file() and not tracks:
+        raise InputError(f"{data}: a video needs its tracks. Make them with `fieldstation track`.")
+    failed: list[str] = []
+    if tracks:
+        boxes = read_mot(Path(tracks))
+        base = load_describer(model)
+        examples, apart = _from_tracks(data, boxes, base)
+    else:
+        crops = _within_limit(find_labelled(data, table and Path(table)))
+        base = load_describer(model)
+        examples, apart = _from_folders(crops, base, failed)
+    if not apart.any():
+        raise InputError(f"{data}: learning needs at least two animals that are surely different.")
+    return identity.train_identity(examples, apart, base, out, budget, progress or stage_notices()) | {
+        "failed": failed
+    }
+
+
+def _within_limit(crops: list[CropFile]) -> list[CropFile]:
+    """Past MOST_CROPS, whole individuals are drawn by lot."""
+    return sorted(crops, key=lambda crop: short_hash(crop.individual))[:MOST_CROPS]
+
+
+def _study_all(readers: Sequence[Callable[[], Pixels]], base: Describer) -> list[Studied | InputError]:
+    def attempt(read: Callable[[], Pixels]) -> Studied | InputError:
+        try:
+            return study(base, read())
+        except InputError as error:
+            return error
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(shown(pool.map(attempt, readers), "Studying the crops", len(readers)))
+
+
+def _from_folders(crops: Sequence[CropFile], base: Describer, failed: list[str]) -> Lessons:
+    readers = {crop.name: partial(read_photo, crop.path, CROP_SIDE) for crop in crops}
+    results = dict(zip(readers, _study_all(list(readers.values()), base), strict=True))
+    failed += [str(result) for result in results.values() if isinstance(result, InputError)]
+    studied = {name: result for name, result in results.items() if isinstance(result, Studied)}
+    described = [
+        (crop, Observation(crop.name, (studied[crop.name].description,), encounter=crop.encounter))
+        for crop in crops
+        if crop.name in studied
+    ]
+    crops = [crop for crop, _ in with_encounters(described)]
+    names, labels = np.unique([crop.individual for crop in crops], return_inverse=True)
+    held = hold_out([crop.individual for crop in crops], [str(crop.encounter) for crop in crops])
+    examples = [
+        Example(readers[crop.name], studied[crop.name], int(label), str(crop.encounter), out)
+        for crop, label, out in zip(crops, labels, held, strict=True)
+    ]
+    return examples, ~np.eye(len(names), dtype=bool)
+
+
+def _from_tracks(video: Path, boxes: BoxTable, base: Describer) -> Lessons:
+    """A track is one animal, and tracks that share a frame are different ones.
+
+    Last stretches are held out.
+    """
+    sides = boxes.boxes[:, 2:] - boxes.boxes[:, :2]
+    boxes = boxes.select((boxes.ids >= 0) & (sides.min(axis=1) >= SMALLEST_BODY_PX / 2))
+    ids, counts = np.unique(boxes.ids, return_counts=True)
+    longest = ids[
+        np.argsort(-counts, kind="stable")[
+            : min((counts >= _STRETCHES).sum(), MOST_CROPS // CROPS_OF_A_TRACK)
+        ]
+    ]
+    rows_of = [np.flatnonzero(boxes.ids == track) for track in longest]
+    chosen = {
+        int(row): (label, _STRETCHES * at // len(picks))
+        for label, picks in enumerate(spread_evenly(rows.tolist(), CROPS_OF_A_TRACK) for rows in rows_of)
+        for at, row in enumerate(picks)
+    }
+    readers = {row: partial(decode_jpeg, jpeg) for row, jpeg in _cut_out(video, boxes, sorted(chosen))}
+    examples = [
+        Example(read, studied, label, f"{label}/{stretch}", stretch == _STRETCHES - 1)
+        for (row, read), studied in zip(
+            readers.items(), _study_all(list(readers.values()), base), strict=True
+        )
+        for label, stretch in [chosen[row]]
+        if isinstance(studied, Studied)
+    ]
+    frames = [set(boxes.frames[rows].tolist()) for rows in rows_of]
+    apart = [[one is not other and not one.isdisjoint(other) for other in frames] for one in frames]
+    return examples, np.array(apart, bool)
+
+
+def _cut_out(video: Path, boxes: BoxTable, rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+    due = defaultdict(list)
+    for row in rows:
+        due[int(boxes.frames[row])].append(row)
+    for frame in shown(read_frames(video), "Cutting out the animals"):
+        for row in due.get(frame.index, ()):
+            box = boxes.boxes[row]
+            margin = CROP_MARGIN * (box[2:] - box[:2])
+            left, top, right, bottom = np.r_[box[:2] - margin, box[2:] + margin].clip(0).astype(int)
+            if (crop := frame.pixels[top:bottom, left:right]).size:
+                yield row, encode_jpeg(crop, 95, CROP_SIDE)
