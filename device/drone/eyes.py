@@ -11,7 +11,7 @@ from fieldstation.device.drone.settings import WatchSettings
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import UNKNOWN, Classifier
 from fieldstation.models.defaults import default_detector, default_embedder
-from fieldstation.models.detect.detections import ANIMAL, Detections
+from fieldstation.models.detect.detections import ANIMAL, Detections, shares_inside
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.zoom import TiledDetector
 from fieldstation.models.engines import usable_cores
@@ -20,6 +20,7 @@ from fieldstation.models.pose.estimator import SURE, PoseEstimator
 
 # Below the detector's threshold a box starts no track, but down to this share of it, it continues one.
 _WEAKEST_SHARE = 0.5
+_NESTED_SHARE = 0.7
 
 
 class Eyes:
@@ -58,7 +59,7 @@ class Eyes:
             found = Detections.of(rows.boxes, rows.scores.clip(0.01, 1), kinds, np.zeros(len(rows)))
             return found, rows.ids if self.has_tracks else None
         found = self._detector.detect(frame.pixels)
-        found = found.select(found.scores >= _WEAKEST_SHARE * self.threshold)
+        found = without_nested(found.select(found.scores >= _WEAKEST_SHARE * self.threshold))
         return Detections.of(
             found.boxes, found.scores, found.categories, found.classes * self._knows_species
         ), None
@@ -82,3 +83,16 @@ class Eyes:
         ):
             return name
         return None if self.classes[class_index] == "animal" else self.classes[class_index]
+
+
+def without_nested(found: Detections) -> Detections:
+    """Of two boxes of which one lies mostly inside the other, the better.
+
+    From above, animals do not hide each other, so the other box is a part of one animal or a clump of several.
+    """
+    inside = shares_inside(found.boxes, found.boxes)
+    nested = (np.maximum(inside, inside.T) >= _NESTED_SHARE) & (found.categories[:, None] == found.categories)
+    kept = np.zeros(len(found), bool)
+    for row in np.argsort(-found.scores, kind="stable"):
+        kept[row] = not nested[row, kept].any()
+    return found.select(kept)

@@ -20,7 +20,7 @@ from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.legs import Flight, Leg, Packed
 from fieldstation.core.photos import decode_jpeg, read_photo
 from fieldstation.core.video import Frame, read_frames, write_video
-from fieldstation.device.drone.eyes import Eyes
+from fieldstation.device.drone.eyes import Eyes, without_nested
 from fieldstation.device.drone.link import TelemetryLink
 from fieldstation.device.drone.profile import Recording, run_drone, watch_recording
 from fieldstation.device.drone.report import FlightReport, Reporting
@@ -218,6 +218,16 @@ def test_a_recording_gives_the_same_records_as_its_frames_in_full_colour(tmp_pat
         [e.data or e.body for e in s.entries() if e.data or e.kind == "flight_leg"] for s in stores
     )
     assert len(ours) > 12 and ours == theirs
+
+
+def test_parts_and_clumps_are_not_animals_of_their_own():
+    boxes = [
+        (0, 0, 40, 20),
+        (30, 0, 70, 20),
+        (2, 2, 15, 15),
+        (0, 0, 70, 22),
+    ]  # two neighbours, a head, and both
+    assert without_nested(Detections.of(boxes, [0.9, 0.8, 0.7, 0.6], [0] * 4, [0] * 4)).scores.min() > 0.75
 
 
 def test_a_classifier_names_a_track(cli, data, tmp_path):
