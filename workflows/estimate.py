@@ -88,6 +88,8 @@ def estimate(
     variant, options, read = _variant(model, fitting), _spatial_options(fitting), read_data(paths, reading)
     if isinstance(read, Survey):  # a camera does not hold on to what it sees
         options = replace(options, detector=options.detector or "proximity")
+    elif model == "secr" and not reading.traps:
+        raise InputError("secr needs to know where each capture was: give a list of captures, and --traps.")
     job = _Job(variant, reading, fitting, options)
     try:
         fit, captures, variant = job.on_survey(read) if isinstance(read, Survey) else job.on_captures(read)
@@ -142,10 +144,7 @@ class _Job:
     options: SpatialOptions
 
     def spatial(self, captures: Captures, variant: Variant) -> SpatialFit:
-        if isinstance(captures, Histories):
-            raise InputError(
-                "secr needs to know where each capture was: give a list of captures, and --traps."
-            )
+        assert not isinstance(captures, Histories)  # those take no traps
         return fit_spatial(
             captures, replace(self.options, function=variant.function, formulas=variant.formulas)
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fieldstation.core.captures import Histories
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.fields import by_position, split_fields, unclaimed
+from fieldstation.core.formats.fields import by_name, by_position, split_fields, unclaimed
 from fieldstation.core.formats.mark_inp import history_marks, repeated
 from fieldstation.core.formats.table import Row, Table, column_key, read_table, write_table
 
@@ -96,6 +96,9 @@ def _table(path: Path) -> Table:
         rows = by_position(bare, [f"o{k + 1}" for k in range(width)], 0)
         return Table(path, list(rows[0].positions), rows[0].positions, rows)
     table = read_table(path, optional=_NAMED)
+    if len(table.header) == 1 < width:  # separated by spaces
+        rows = by_name(bare[0], bare, _NAMED)[0]
+        table = Table(path, [""] * (width - len(bare[0].cells)) + bare[0].cells, rows[0].positions, rows)
     names = list(filter(None, table.header))
     if len(set(names)) < len(names) or {"0", "1"} & set(names) and "2" not in names:
         raise InputError(

@@ -24,8 +24,8 @@ from fieldstation.server.population.survey import Survey
 CLOSED_DAYS = 180
 # An interval whose ends differ by more than this factor is no estimate.
 WIDEST_RATIO = 10
-# From this many sightings on, fewer catalogues are drawn: they differ little, and cost more.
-_LARGE_SURVEY = 3000
+# How many catalogues are drawn from so many sightings on. Large ones differ little, and cost more.
+_CATALOGUES = ((3000, 16), (150, 64), (0, 256))
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,8 @@ def fit_sampling(sampling: Sampling) -> Fit:
     histories = as_session(sampling).histories()
     naive = fit = averaging.fit_default(histories)
     review: tuple[ReviewItem, ...] = ()
-    if doubt := matches.plausible(sampling, 64 if len(sampling.sightings) < _LARGE_SURVEY else 16):
+    draws = next(count for least, count in _CATALOGUES if len(sampling.sightings) >= least)
+    if doubt := matches.plausible(sampling, draws):
         frequencies, catches = _tallies(sampling, doubt.catalogues.animal)
         effort = relative_effort(histories.sampled())
         review = _ranked(doubt, frequencies, catches, effort, len(sampling.sightings))

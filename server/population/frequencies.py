@@ -1,9 +1,10 @@
 """Closed-population estimators that need no search: Chapman's, Chao's and the jackknife."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
-from scipy.special import chdtrc, comb
+from scipy.special import chdtrc
 
 from fieldstation.core.captures import Histories
 from fieldstation.server.population.closed import (
@@ -65,13 +66,19 @@ def fit_chao(histories: Histories) -> Fit:
 
 def jackknife_weights(occasions: int, order: int) -> np.ndarray:
     """How many animals each one caught 1, 2, ... times stands for, in the jackknife of this order."""
-    times = np.arange(1, occasions + 1)
-    weights = np.zeros(occasions)
-    for dropped in range(order + 1):
-        # The chance that an animal is still seen when this many occasions are left out.
-        kept = 1 - comb(dropped, times) / comb(occasions, times)
-        weights += (-1) ** dropped * math.comb(order, dropped) * float(occasions - dropped) ** order * kept
-    return weights / math.factorial(order)
+    weights = np.ones(occasions)
+    for times in range(1, order + 1):
+        # The terms all but cancel, so they are summed exactly. Each fraction is the chance that the animal
+        # goes unseen when so many occasions are left out.
+        total = sum(
+            (-1) ** out
+            * math.comb(order, out)
+            * (occasions - out) ** order
+            * Fraction(math.comb(out, times), math.comb(occasions, times))
+            for out in range(order + 1)
+        )
+        weights[times - 1] -= total / math.factorial(order)
+    return weights
 
 
 def fit_jackknife(histories: Histories) -> Fit:

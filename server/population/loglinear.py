@@ -23,6 +23,7 @@ from fieldstation.server.population.closed import (
 from fieldstation.server.population.likelihood import Objective, maximise
 from fieldstation.server.population.results import Fit, NotEstimable, above
 
+MAX_OCCASIONS = 2000
 _SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "poisson2": lambda times: 2.0**times - 1,
     "darroch": lambda times: times**2 / 2,
@@ -33,6 +34,10 @@ LOGLINEAR_MODELS = ("m0", "mt", *(f"{base}-{shape}" for base in ("mh", "mth") fo
 
 def log_ways(log_odds: np.ndarray) -> np.ndarray:
     """Row t, column k: the log of the summed odds of all ways to be caught k times in t occasions."""
+    if len(log_odds) > MAX_OCCASIONS:
+        raise NotEstimable(
+            f"This model takes up to {MAX_OCCASIONS} occasions, not {len(log_odds)}. Use longer ones."
+        )
     ways = np.full((len(log_odds) + 1, len(log_odds) + 1), -np.inf)
     ways[:, 0] = 0
     for occasion, odds in enumerate(log_odds):

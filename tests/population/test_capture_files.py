@@ -54,6 +54,7 @@ def test_mark_groups_are_inferred_only_when_plain(saved):
         "Hare survey;;;;\n\nID;D1;D2;D3;D4\nx;0;1;1;0\n;;;;\ny;1;0;1;1\nz;1;0;1;1\n",
         "id\t30-Jun\t1-Jul\t2-Jul\t3-Jul\tmale\n7\t0\t1\t1\t0\t1\n8\t1\t0\t1\t1\t0\n9\t2\t0\t1\t1\t0\n",
         "o10,o2,o9,o11\n1,0,1,0\n1,1,0,1\n1,1,0,1\n",
+        '"c1" "c2" "c3" "c4" "freq"\n"1" 0 1 1 0 1\n"2" 1 0 1 1 2\n',
         "ch,freq\n0110,1\n1011,2\n",
         "0,1,1,0\n1,0,1,1\n1,0,1,1\n",
         "Animal,Occasion\nx,2\nx,3\ny,1\ny,3\ny,4\nz,1\nz,3\nz,4\n",

@@ -65,6 +65,7 @@ def test_chapman_is_the_textbook_formula():
 
 def test_jackknife_weights_are_burnham_and_overtons():
     assert jackknife_weights(10, 1)[:3] == pytest.approx([1.9, 1, 1])
+    assert jackknife_weights(20_000, 5)[:7] == pytest.approx([6, -9, 11, -4, 2, 1, 1], abs=0.01)
     assert jackknife_weights(10, 3)[:4] == pytest.approx([1 + 24 / 10, 1 - 169 / 90, 1 + 343 / 720, 1])
 
 
@@ -230,6 +231,13 @@ def test_a_boundary_gives_no_confident_number():
         fit(everyone, "cjs")
     with pytest.raises(NotEstimable, match="no upper limit|did not converge"):
         fit(histories_of("1100", *["0110"] * 4, *["0011"] * 9, *["0001"] * 20), "mb")
+
+
+def test_a_model_past_the_limits_is_refused():
+    with pytest.raises(InputError, match="up to 2000 occasions"):
+        fit(closed(animals=20, chances=[0.002] * 2001), "auto")
+    with pytest.raises(InputError, match="too large a model"):
+        fit(closed(animals=20, chances=[0.01] * 500), "mt")
 
 
 def test_formulas_are_checked():

@@ -147,6 +147,11 @@ def test_an_automatic_mask_gives_the_same_density(cli, folder):
     assert fit["buffer_bias"] < 0.001 and not fit["warnings"]
 
 
+def test_too_few_stoats_for_a_hazard_rate_curve(cli, folder):
+    files = folder / "secr/stoatcapt.txt", "--traps", folder / "secr/stoattrap.txt"
+    assert "z runs to its boundary" in cli("estimate", *files, "--function", "hazard-rate", refused=True)
+
+
 def test_tigers_with_effort_and_habitat(cli, folder):
     captures, traps, mask = (folder / "tigers" / f"tiger{name}.csv" for name in ("CH", "Traps", "Habitat"))
     options = "--model", "secr", "--function", "hazard-halfnormal", "--cell-ha", 33.6

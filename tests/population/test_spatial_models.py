@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit, logsumexp
 from scipy.stats import poisson
 
-from fieldstation.core.captures import DETECTORS, Mask
+from fieldstation.core.captures import DETECTORS, Mask, Session
 from fieldstation.core.errors import InputError
 from fieldstation.server.population.results import NotEstimable
 from fieldstation.server.population.simulate import camera_grid, simulate_session
@@ -169,17 +169,12 @@ def test_data_that_cannot_give_a_density_are_refused_by_cause():
 
 
 def test_animals_that_roam_the_whole_array_give_no_density():
-    session = survey(cameras=9)
-    for seed in range(4):
-        anywhere = session.detections.copy()
-        anywhere[:, 2] = np.random.default_rng(seed).integers(9, size=len(anywhere))
-        try:
-            density = fit_spatial(
-                [replace(session, traps=camera_grid(9, 150), detections=anywhere)]
-            ).fit.parameters["D"]
-        except NotEstimable:
-            continue
-        assert density.high > 3 * density.low
+    everywhere = np.array(
+        [(animal, trap, trap) for animal in range(12) for trap in range(9) if (animal + trap) % 9 < 5]
+    )
+    session = Session("wide", camera_grid(9, 150), 9, tuple("abcdefghijkl"), everywhere)
+    with pytest.raises(NotEstimable, match="sigma has no upper limit"):
+        fit_spatial([session], SpatialOptions("proximity"))
 
 
 def test_maps_are_written_with_degrees(cli, tmp_path):

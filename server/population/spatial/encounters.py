@@ -5,6 +5,7 @@ detectors. Each channel has a hazard in each mask cell, and an animal's log-like
 *exposure* (effort summed over channels) plus a term for each capture.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from fieldstation.core.captures import Detector, Session
+from fieldstation.core.errors import InputError
 from fieldstation.server.population import formula
+
+_MAX_EXPOSURES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,17 @@ def arrange(session: Session, detector: Detector, variables: Sequence[str]) -> E
     )
     stages = 2 if "behaviour" in variables else 1
     shape = (int(kind.max(initial=0)) + 1, int(moment.max()) + 1, stages, detectors)
+    if math.prod(shape) * shape[0] > _MAX_EXPOSURES:
+        raise InputError(
+            "Detection varies in too many ways. Round the animals' covariates into a few classes."
+        )
     table = formula.crossed(
         (kinds, shape[0]),
         (moments, shape[1]),
         (formula.BEHAVIOUR, stages),
         ({name: values for name, values in session.traps.covariates.items() if name in variables}, detectors),
     )
-    channels, histories = int(np.prod(shape)), session.histories()
+    channels, histories = math.prod(shape), session.histories()
     first = histories.first if stages == 2 else np.full(animals, occasions)
     end = np.where(histories.losses, histories.last + 1, occasions)
 

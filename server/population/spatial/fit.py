@@ -10,7 +10,7 @@ from fieldstation.core.captures import Detector, Mask, Session
 from fieldstation.core.errors import InputError
 from fieldstation.server.population import formula
 from fieldstation.server.population.closed import CLOSED, MARKS_LAST
-from fieldstation.server.population.likelihood import Optimum, doubts, maximise, require
+from fieldstation.server.population.likelihood import Optimum, climb, doubts, maximise, require
 from fieldstation.server.population.results import Z95, Fit, NotEstimable, Parameter
 from fieldstation.server.population.spatial.detection import DETECTION_FUNCTIONS
 from fieldstation.server.population.spatial.geometry import (
@@ -29,6 +29,7 @@ from fieldstation.server.population.spatial.model import Part, SpatialModel, spa
 BUFFER_TOLERANCE = 0.001
 MOST_AUTOMATIC_CELLS = 30_000
 _MASK_ROUNDS = 4
+_STEEPEST = 100
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def fit_spatial(sessions: Sequence[Session], options: SpatialOptions | None = No
         name = formula.title(f"SECR {detector} {options.function}", model.predictors, options.formulas)
         optimum, integrals = _search(name, model, masks, sigma_m, spread_m)
         sigmas = np.exp(model.detection[1](optimum.x))
+        if sigmas.min() > 2 * max(np.ptp(session.traps.xy, axis=0).max() for session in sessions):
+            raise NotEstimable(
+                f"{name}: sigma has no upper limit, because detection does not fall with distance across the "
+                "array. These animals range too widely for it, so there is no density; use a model of N."
+            )
         beyond = _share_beyond(model, optimum.x, buffer_m) if buffer_m and not habitat else 0.0
         too_coarse = cell_side_m(masks[0]) > 0.75 * sigmas.min()
         too_narrow = beyond > BUFFER_TOLERANCE and not options.buffer_m
@@ -181,7 +187,14 @@ def _search(
     integrals = rough.integrals()
     start, caught = _start(rough, integrals, sigma_m), sum(len(part.session.animals) for part in thin)
     slope = 1e-5 * math.sqrt(caught)
-    near = maximise(name, rough.objective(integrals), start, np.eye(len(start)) / caught, slope)
+    objective = rough.objective(integrals)
+    start = climb(objective, start, np.eye(len(start)) / caught, slope)[0]
+    if any(each.name == "z" and each(start).max() > math.log(_STEEPEST) for each in model.detection):
+        raise NotEstimable(
+            f"{name}: z runs to its boundary, where the curve is a step. There are too few recaptures to "
+            "estimate this function's shape; use halfnormal or exponential."
+        )
+    near = maximise(name, objective, start, slope=slope)
     full = tuple(
         each.narrowed(model.linear(part, near.x), model.log_animals(part, near.x))
         for part, each in zip(model.parts, model.integrals(), strict=True)
