@@ -25,8 +25,28 @@ from fieldstation.workflows.detect import detect
 PEERS = {"v1000-spruce": ("yolov5s.yaml", 640, 32), "v5a": ("yolov5x-p6.yaml", 1280, 64)}
 
 
+class AnchorHead(torch.nn.Module):
+    """YOLOv5's own head, one 1x1 convolution for each scale. That of `ultralytics` is a heavier, later one."""
+
+    def __init__(self, later: torch.nn.Module) -> None:
+        super().__init__()
+        self.f, self.i = later.f, later.i  # where its inputs come from
+        widths = [branch[0].conv.in_channels for branch in later.cv2]
+        self.scales = torch.nn.ModuleList(torch.nn.Conv2d(width, 3 * 8, 1) for width in widths)
+        for scale in self.scales:
+            torch.nn.init.constant_(scale.bias, -6)  # as in a trained one, few cells fire
+
+    def forward(self, features: list[torch.Tensor]) -> torch.Tensor:
+        cells = [
+            scale(one).view(3, 8, -1).transpose(1, 2)
+            for scale, one in zip(self.scales, features, strict=True)
+        ]
+        return torch.cat(cells, 1).sigmoid().reshape(-1, 8)
+
+
 def peer(architecture: str, side: int, stride: int, photos: list[Path]):
     network = DetectionModel(architecture, nc=3, verbose=False).eval().fuse(verbose=False)
+    network.model[-1] = AnchorHead(network.model[-1])
 
     @torch.inference_mode()
     def run() -> None:
@@ -36,9 +56,9 @@ def peer(architecture: str, side: int, stride: int, photos: list[Path]):
             small = cv2.resize(pixels, None, fx=scale, fy=scale)
             padding = [(0, -size % stride) for size in small.shape[:2]]
             batch = torch.from_numpy(np.pad(small, [*padding, (0, 0)], constant_values=114))
-            found = network(batch.permute(2, 0, 1)[None].contiguous() / 255)[0][0].T
-            found = found[found[:, 4:].amax(1) > 0.005]
-            nms(found[:, :4], found[:, 4:].amax(1), 0.45)
+            found = network(batch.permute(2, 0, 1)[None].contiguous() / 255)
+            found = found[found[:, 4] > 0.005]
+            nms(found[:, :4], found[:, 4] * found[:, 5:].amax(1), 0.45)
 
     return run
 
@@ -61,7 +81,7 @@ def main() -> None:
             photos += [Path(shutil.copy(path, folder)) for path in originals]
         by_shape = sorted(originals, key=lambda path: Image.open(path).height / Image.open(path).width)
         samples = {
-            "v1000-spruce": originals * 2,
+            "v1000-spruce": originals,
             "v5a": [by_shape[len(by_shape) // 4], by_shape[-len(by_shape) // 4]],
         }
         contenders = {name: peer(*PEERS[name], sample) for name, sample in samples.items()}
