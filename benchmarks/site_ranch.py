@@ -26,6 +26,7 @@ from fieldstation.models.detect.footage import Footage
 from fieldstation.models.detect.watcher import StationWatcher
 from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.train.class_examples import best_crop
+from fieldstation.models.train.dataset import spread_evenly
 from fieldstation.workflows.train_classifier import train_classifier
 from fieldstation.workflows.train_detector import train_detector
 
@@ -59,16 +60,24 @@ def report(name: str, detector: Detector, files: list[Path], animal: np.ndarray,
         )
 
 
-def species(files: list[Path], names: np.ndarray, scratch: Path) -> None:
-    """Each species' first 20 frames teach it. An encounter is an unbroken run of one species' frames."""
+def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool) -> None:
+    """Each species is taught by its first 20 frames, or by 20 `spread` over the first half of its frames.
+
+    An encounter is an unbroken run of one species' frames.
+    """
+    scratch.mkdir()
     common = sorted(name for name, count in Counter(names.tolist()).items() if count > 60 and name != "empty")
-    taught = [index for name in common for index in np.flatnonzero(names == name)[:EXAMPLES].tolist()]
+    own = [np.flatnonzero(names == name).tolist() for name in common]
+    taught = [
+        i for each in own for i in spread_evenly(each[: len(each) // 2 if spread else EXAMPLES], EXAMPLES)
+    ]
+    last_taught = {names[index]: index for index in taught}
     for index in taught:
         shutil.copyfile(files[index], scratch / files[index].name)
     write_table(scratch / "examples.csv", ["file", "species"], [(files[i].name, names[i]) for i in taught])
     print(train_classifier(scratch / "examples.csv", scratch / "species")["validation"])
     runs = [(name, list(run)) for name, run in groupby(range(len(files)), names.__getitem__)]
-    later = [(name, run) for name, run in runs if name in common and not set(run) & set(taught)]
+    later = [(name, run) for name, run in runs if name in common and run[0] > last_taught[name]]
     footage, embedder = Footage(files), Embedder(default_embedder())
     crops = [best_crop(each, footage.threshold / 2) for run in footage.runs(lambda *_: None) for each in run]
     classifier = Classifier(open_bundle(scratch / "species"), embedder.space)
@@ -128,8 +137,9 @@ def main() -> None:
             print(train_detector(footage, out, args.minutes))
             report("Site detector", Detector(open_bundle(out)), files, names != "empty", scored)
         if "species" in args.parts:
-            Path(scratch, "examples").mkdir()
-            species(files, names, Path(scratch, "examples"))
+            for choice in ("first", "spread"):
+                print(f"Examples: {choice}")
+                species(files, names, Path(scratch, choice), spread=choice == "spread")
     if "zebras" in args.parts:
         zebras(args.data / "surveys/zebra")
 

@@ -117,7 +117,7 @@ def _patches(extent: Map, evidence: Map) -> tuple[Boxes, NDArray[np.float32]]:
     boxes = [(x, y, x + wide, y + tall) for x, y, wide, tall in map(cv2.boundingRect, outlines)]
     strengths = np.array([evidence[y1:y2, x1:x2].max() for x1, y1, x2, y2 in boxes], np.float32)
     order = np.argsort(-strengths)[:MOST_PATCHES]
-    shares = np.array(boxes, np.float32).reshape(-1, 4) / np.array(extent.shape[::-1] * 2, np.float32)
+    shares: Boxes = np.divide(np.reshape(boxes, (-1, 4)), extent.shape[::-1] * 2).astype(np.float32)
     return shares[order], strengths[order]
 
 

@@ -13,7 +13,7 @@ MAX_ZOOM = 12.0
 OVERLAP_SHARE = 0.15
 TRIAL_ZOOMS = (1.0, 2.0, 4.0, 8.0)
 FRAMES_BETWEEN_TRIALS = 100
-FRAMES_BETWEEN_FRUITLESS_TRIALS = 10
+FRAMES_BETWEEN_FRUITLESS_TRIALS = 25
 
 
 class TiledDetector:
@@ -49,18 +49,20 @@ class TiledDetector:
 
     def _trial(self, pixels: Pixels, zooms: list[float]) -> Detections:
         """Take the least zoom that finds nearly as much as the best."""
-        results = [self._detect_at(pixels, zoom) for zoom in zooms]
         sure = (1 + self.threshold) / 2  # more tiles bring more false alarms, but few that are this sure
-        amounts = [
-            float((found.scores[found.categories == ANIMAL] - sure).clip(min=0).sum()) for found in results
-        ]
+        results, amounts = [], []
+        for zoom in zooms:
+            results.append(found := self._detect_at(pixels, zoom))
+            amounts.append(float((found.scores[found.categories == ANIMAL] - sure).clip(min=0).sum()))
+            if len(amounts) > 2 and amounts[-1] < max(amounts):
+                break  # past the best, and the next would cost a hundred tiles
         if max(amounts) == 0:
             # Nothing to judge by. Animals too small to see are the likelier loss, so stay zoomed in.
             self.zoom = self.zoom if self.zoom in zooms[1:] else zooms[len(zooms) // 2]
             self._frames_to_trial = FRAMES_BETWEEN_FRUITLESS_TRIALS
         else:
             self.zoom = next(
-                z for z, amount in zip(zooms, amounts, strict=True) if amount >= 0.8 * max(amounts)
+                z for z, amount in zip(zooms, amounts, strict=False) if amount >= 0.8 * max(amounts)
             )
             self._frames_to_trial = FRAMES_BETWEEN_TRIALS
         return results[zooms.index(self.zoom)]

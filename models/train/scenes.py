@@ -35,7 +35,8 @@ class Plan:
     tile_overlap: int | None  # None: the whole frame is fitted into the input
     stride: int
     deepest_stride: int
-    view_side: int  # of the squares that it is trained on
+    view_side: int  # the width of the views that it is trained on
+    view_height: int
 
     def scale(self, width: int, height: int) -> float:
         return self.frame_long_side / max(width, height)
@@ -60,7 +61,10 @@ def plan_for(pictures: Sequence[LabelledPicture]) -> Plan:
         overlap = round(min(1.5 * large * long_side, LARGEST_TILE_PX / 3))
         width, height = (_tile_length(side, overlap) for side in np.percentile(shapes, 75, axis=0))
     stride = 4 if small * long_side < 24 and tiny else 8
-    return Plan(long_side, width, height, overlap, stride, 16 if tiny else 32, 128 if tiny else 256)
+    side = 128 if tiny else 256
+    # A view taller than the frames would spend time on padding.
+    view_height = int(np.clip(np.median(shapes[:, 1]) // SIZE_MULTIPLE * SIZE_MULTIPLE, 128, side))
+    return Plan(long_side, width, height, overlap, stride, 16 if tiny else 32, side, view_height)
 
 
 def _multiple(length: float) -> int:
@@ -111,10 +115,10 @@ class Scenes:
         self._labels.append((picture.boxes * np.float32(scale), classes))
 
     def batch(self, random: np.random.Generator) -> list[Scene]:
-        side = self.plan.view_side
-        count = min(16, PIXELS_PER_BATCH // side**2)
+        side, height = self.plan.view_side, self.plan.view_height
+        count = min(16, PIXELS_PER_BATCH // (side * height))
         return [
-            self._mosaic(random) if random.random() < 0.4 else self._view(side, side, random)
+            self._mosaic(random) if random.random() < 0.4 else self._view(side, height, random)
             for _ in range(count)
         ]
 
@@ -164,9 +168,9 @@ class Scenes:
 
     def _mosaic(self, random: np.random.Generator) -> Scene:
         """Two pictures side by side, so that the background tells less about the animal."""
-        side = self.plan.view_side
+        side, height = self.plan.view_side, self.plan.view_height
         seam = round(side * random.uniform(0.35, 0.65))
-        left, right = self._view(seam, side, random), self._view(side - seam, side, random)
+        left, right = self._view(seam, height, random), self._view(side - seam, height, random)
         return Scene(
             np.hstack([left.pixels, right.pixels]),
             np.vstack([left.boxes, right.boxes + np.array([seam, 0, seam, 0], np.float32)]),

@@ -125,7 +125,7 @@ def _moved(examined: Examined) -> Boxes:
 def _cut_out(examined: Examined, box: NDArray[np.float32], source: str) -> Cutout | None:
     """The animal with its outline, if it is clear of the frame's edges and stands out from the background."""
     change, pixels = examined.change, examined.still.pixels
-    shares = box / np.array(pixels.shape[1::-1] * 2, np.float32)
+    shares = np.divide(box, pixels.shape[1::-1] * 2).astype(np.float32)
     if change is None or change.extent is None or shares[:2].min() < 0.01 or shares[2:].max() > 0.99:
         return None
     changed = cv2.morphologyEx(

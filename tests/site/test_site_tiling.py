@@ -46,16 +46,14 @@ def test_neighbours_along_a_seam_stay_apart():
 
 
 def test_zoom_is_found_for_small_animals_in_a_large_frame(data):
-    zebra = cv2.resize(
-        read_photo(data / "boxes/savanna/train/images/4_101.jpg"), (54, 36), interpolation=cv2.INTER_AREA
-    )
-    frame = cv2.resize(read_photo(data / "traps/ranch/images/CA-01_0006528.jpg")[20:230], (1280, 960))
-    frame[400:436, 700:754] = zebra
+    frame = read_photo(data / "drone/cattle-stills/show02.jpg", shrink_to=1000)
     tiled = TiledDetector(Detector(default_detector()))
-    for length_px in (None, 40):
-        found = tiled.detect(frame, length_px)
-        best = found.boxes[(found.categories == ANIMAL) & (found.scores >= tiled.threshold)][0]
-        assert tiled.zoom > 1 and np.abs(best - [700, 400, 754, 436]).max() < 25
+
+    def animals(found):
+        return ((found.categories == ANIMAL) & (found.scores >= tiled.threshold)).sum()
+
+    assert 6 <= animals(tiled.detect(frame)) <= 13 and tiled.zoom == 2  # there are ten
+    assert animals(tiled.detect(frame, animal_length_px=200)) <= 5 and tiled.zoom == 1
 
 
 def test_map50_agrees_with_pycocotools():

@@ -12,6 +12,7 @@ from fieldstation.core.photos import encode_jpeg, read_photo
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.detect.detections import PERSON, Detections, ious
 from fieldstation.models.detect.detector import Detector, run_detector
+from fieldstation.models.detect.layouts import letterbox
 from fieldstation.models.engines import load_graph
 from fieldstation.models.train.yolo_import import agreement, prepare_yolo
 
@@ -113,7 +114,7 @@ def livened(network, pixels):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        network.train()(torch.tensor(cv2.resize(pixels, (160, 160))).permute(2, 0, 1)[None] / 255)
+        network.train()(torch.tensor(letterbox(pixels, 160, 160)[0]).permute(2, 0, 1)[None] / 255)
     network.eval()
 
 
@@ -129,12 +130,40 @@ def test_decoding_agrees_with_ultralytics(tmp_path, monkeypatch, data, architect
     livened(model.model, pixels)
     for name, bias in model.model.model[-1].named_parameters():
         if "cv3" in name and name.endswith(".2.bias"):
-            bias.data[:] = torch.tensor([-1.5] + [-20] * 79)
+            bias.data[:] = torch.tensor([-1.5] + [-100] * 79)
     options = {"nms": False} if layout == "end-to-end" else {}
     file = Path(model.export(format="onnx", imgsz=160, simplify=False, **options)).absolute()
     expected = yolo(str(file)).predict(pixels[..., ::-1], conf=0.2, iou=0.45)[0].boxes
+    expected = expected[(expected.xywh[:, 2:] > 0).all(dim=1)]  # it keeps boxes that lie in the padding
     manifest, found = float_detections(file, pixels)
     believed = found.select(found.scores >= 0.2)
     assert manifest.layout == layout and len(believed) == len(expected) > 3
     assert ious(expected.xyxy.numpy(), believed.boxes).max(axis=1).min() > 0.98
     np.testing.assert_allclose(believed.scores, expected.conf, atol=2e-3)
+
+
+def test_decoding_agrees_with_yolov5(tmp_path, data):
+    if importlib.util.find_spec("yolov5") is None:
+        pytest.skip("needs the yolov5 package (GPL), which no extra installs")
+    runpy.run_path(Path(__file__).parents[2] / "benchmarks/site_peer.py")["keep_offline"]()
+    import yolov5
+    from yolov5.models.common import AutoShape
+    from yolov5.models.yolo import DetectionModel
+
+    pixels = cv2.resize(read_photo(data / "boxes/savanna/train/images/4_101.jpg"), (240, 240))
+    torch.manual_seed(0)
+    network = DetectionModel(str(Path(yolov5.__file__).parent / "models/yolov5n.yaml"), nc=3)
+    livened(network, pixels)
+    for head in network.model[-1].m:
+        head.bias.data.view(3, -1)[:, 4:] = torch.tensor([-1.5, 2, -9, -9])
+    torch.onnx.export(
+        network, (torch.zeros(1, 3, 160, 160),), tmp_path / "md_v5.onnx", opset_version=12, dynamo=False
+    )
+    reference = AutoShape(network)
+    reference.conf = 0.2
+    expected = reference(pixels, size=160).xyxy[0].numpy()
+    manifest, found = float_detections(tmp_path / "md_v5.onnx", pixels)
+    believed = found.select(found.scores >= 0.2)
+    assert manifest.layout == "yolov5" and len(believed) == len(expected) > 3
+    assert ious(expected[:, :4], believed.boxes).max(axis=1).min() > 0.98
+    np.testing.assert_allclose(believed.scores, expected[:, 4], atol=2e-3)
