@@ -216,7 +216,8 @@ def _leave(act: Act, rows: Sequence[Row], whole_stays: bool = False) -> set[str]
 def _members(store: StationStore, individual: str, but: Sequence[str] = ()) -> list[str]:
     """Those that people have ruled on first, then the clearest."""
     rows = store.sql(
-        "SELECT key FROM sightings WHERE live AND individual = ? AND key NOT IN (SELECT value FROM json_each(?)) "
+        "SELECT key FROM sightings WHERE live AND individual = ? "
+        "AND key NOT IN (SELECT value FROM json_each(?)) "
         "ORDER BY touched > 0 DESC, partial, score DESC LIMIT ?",
         *(individual, json.dumps(list(but)), MOST_PINNED),
     )

@@ -57,8 +57,9 @@ class Searcher:
     def _most_alike(self, query: Description) -> list[tuple[str, str]]:
         if self._as_of != (as_of := (self.store.changes, self.store.note("drawn_at"), query.space)):
             rows = self.store.sql(
-                "SELECT key, id, individuals.species, embedding FROM individuals JOIN sightings ON sightings.rowid "
-                "IN (SELECT rowid FROM sightings WHERE live AND individual = id AND NOT partial LIMIT ?) "
+                "SELECT key, id, individuals.species, embedding FROM individuals JOIN sightings "
+                "ON sightings.rowid IN "
+                "(SELECT rowid FROM sightings WHERE live AND individual = id AND NOT partial LIMIT ?) "
                 "JOIN descriptions ON sighting = key AND view = 0 AND space = ?",
                 *(PHOTOS_FOR_EACH, query.space),
             ).fetchall()

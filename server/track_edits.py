@@ -12,7 +12,8 @@ from fieldstation.core.formats.mot import BoxTable
 from fieldstation.models.detect.detections import ious
 
 CROSSING_IOU = 0.2
-JUMP_DIAGONALS = 1.0  # in one frame
+# A leap is a step of several times a brisk one of this video, within these bounds, in box diagonals.
+LEAP_TIMES_BRISK, LEAP_BOUNDS = 5, (0.2, 1.0)
 CROSSING_AGAIN_FRAMES = 15  # two animals that part for less than this are still in one crossing
 MOST_FILLED_FRAMES = 60
 
@@ -102,11 +103,12 @@ def doubts(table: BoxTable, frames: int) -> list[Doubt]:
     tracks = table.select(np.lexsort((table.frames, table.ids)))
     runs_on = (np.diff(tracks.ids) == 0) & (np.diff(tracks.frames) == 1)
     centres, sizes = (tracks.boxes[:, 2:] + sign * tracks.boxes[:, :2] for sign in (1, -1))
-    moved = np.linalg.norm(np.diff(centres / 2, axis=0), axis=1)
+    steps = np.linalg.norm(np.diff(centres / 2, axis=0), axis=1) / np.linalg.norm(sizes[1:], axis=1).clip(1)
+    leap = np.clip(LEAP_TIMES_BRISK * np.percentile(np.r_[0, steps[runs_on]], 90), *LEAP_BOUNDS)
     marks: dict[Literal["appears", "vanishes", "jumps"], NDArray[np.bool_]] = {
         "appears": np.r_[True, ~runs_on] & (tracks.frames > 0),
         "vanishes": np.r_[~runs_on, True] & (tracks.frames < frames - 1),
-        "jumps": np.r_[False, runs_on & (moved > JUMP_DIAGONALS * np.linalg.norm(sizes[1:], axis=1))],
+        "jumps": np.r_[False, runs_on & (steps > leap)],
     }
     found = [
         Doubt(int(tracks.frames[row]), kind, (int(tracks.ids[row]),))

@@ -35,7 +35,7 @@ def serve_web(
     stop: threading.Event,
     on_ready: Callable[[str], object] = lambda address: None,
 ) -> None:
-    """Serve pages and run their jobs until `stop` is set. `workflows.serve.serve` adds ingest and matching."""
+    """Serve pages and run their jobs until `stop` is set. `serve.serve` adds ingest and matching."""
     store = StationStore(station)
     if settings.needs_sign_in and not users(store):
         raise InputError(

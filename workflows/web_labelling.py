@@ -132,7 +132,7 @@ def picture_file(visit: Reviewer, name: str, image: str) -> Response:
 
 @router.get("/labelling/{name}/pictures/{image}")
 def guesses(visit: Reviewer, name: str, image: str) -> Json:
-    """A pending picture's size and the models' guesses. Keypoints are guessed once a pose model is trained."""
+    """A pending picture's size and the models' guesses. Keypoints are guessed once there is a pose model."""
     from fieldstation.workflows.labelling import pending_pictures
 
     folder, about = _set(visit, name)

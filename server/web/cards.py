@@ -31,8 +31,9 @@ _AS_THEY_ARE = (
     "score",
 )
 _NO_PICTURE = (
-    '<svg xmlns="http://www.w3.org/2000/svg" width="240" height="180" viewBox="0 0 240 180"><text x="120" y="95" '
-    'text-anchor="middle" font-family="sans-serif" font-size="16" fill="#7d8a82">No picture</text></svg>'
+    '<svg xmlns="http://www.w3.org/2000/svg" width="240" height="180" viewBox="0 0 240 180">'
+    '<text x="120" y="95" text-anchor="middle" font-family="sans-serif" font-size="16" fill="#7d8a82">'
+    "No picture</text></svg>"
 )
 
 

@@ -1,4 +1,4 @@
-"""Any frame of a video, as a picture. Browsers cannot play most field cameras' formats, nor stop on a frame."""
+"""Any frame of a video, as a picture. Browsers cannot play most cameras' formats, nor stop on a frame."""
 
 import threading
 from functools import lru_cache

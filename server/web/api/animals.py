@@ -65,11 +65,12 @@ def animals(
 
 @router.get("/animals/{individual}")
 def animal(visit: Viewer, individual: str) -> Json:
-    """An animal's record, days, places, companions and history. An id that was merged leads to the one kept."""
+    """An animal's record, days, places, companions and history. A merged id leads to the one kept."""
     store, seen = visit.store, newest_decision(visit.store)
     row = store.sql(
-        "WITH RECURSIVE chain(id) AS (SELECT ? UNION SELECT merged_into FROM individuals JOIN chain USING (id) "
-        "WHERE NOT sightings) SELECT * FROM chain JOIN individuals USING (id) WHERE sightings",
+        "WITH RECURSIVE chain(id) AS (SELECT ? UNION SELECT merged_into FROM individuals "
+        "JOIN chain USING (id) WHERE NOT sightings) "
+        "SELECT * FROM chain JOIN individuals USING (id) WHERE sightings",
         individual,
     ).fetchone()
     if row is None:

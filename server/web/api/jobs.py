@@ -36,7 +36,7 @@ def _job(visit: Visit, number: int) -> Row:
 
 @router.get("/jobs/{number}")
 def job(visit: Viewer, number: JobNumber) -> Json:
-    """Its `state` (waiting, running, done, failed or stopped), `stage` and `share`, then `result` or `error`."""
+    """Its `state` (waiting, running, done, failed, stopped), `stage`, `share`, and `result` or `error`."""
     return job_card(_job(visit, number))
 
 

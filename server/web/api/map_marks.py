@@ -177,7 +177,7 @@ def classify(visit: Reviewer, name: str) -> Json:
 
 @router.get("/maps/{name}/ground", response_class=Response)
 def ground(visit: Reviewer, name: str, colours: str) -> Response:
-    """The ground classes over the orthomosaic's area. `colours` is RRGGBB for each class by name, with commas."""
+    """The ground classes as a picture. `colours` is RRGGBB for each class in order of name, with commas."""
     import rasterio
 
     path = map_named(visit, name).folder / GROUND

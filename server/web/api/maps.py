@@ -87,7 +87,7 @@ def maps(visit: Reviewer) -> Json:
 
 @router.post("/maps")
 def map_upload(visit: Reviewer, given: Flight) -> Json:
-    """Start the job that maps an upload of photos, or of videos and their logs. A gcp_list.txt in it is used."""
+    """Start the job that maps an upload of photos, or videos and logs, with its gcp_list.txt if any."""
     media, out = upload_folder(visit, given.upload), visit.new_folder(MAPS, given.name)
     if control := next(media.rglob(CONTROL), None):
         (out / CONTROL).write_bytes(control.read_bytes())

@@ -47,7 +47,7 @@ def chart(visit: Viewer, species: str, title: str) -> Response:
 
 @router.post("/estimates")
 def estimate(visit: Viewer, asked: Question) -> Json:
-    """Start the job that fits a model to one species between two days. `secr` maps the animals, so it is not for viewers."""
+    """Start the job that fits a model to one species between two days. `secr` is not for viewers."""
     if asked.model == "secr" and not visit.user.is_at_least("reviewer"):
         raise HTTPException(403, "The spatial model shows where animals are, so it needs the reviewer role.")
     name = visit.store.value("SELECT name FROM species WHERE id = ?", asked.species)

@@ -43,7 +43,7 @@ class Verdict(Body):
 def next_matches(visit: Reviewer, wanted: Wanted) -> Json:
     """The three matches that would move the estimate most, other than those in `but`.
 
-    Each is held for this `tab` (any name of your choosing) for two minutes, so two reviewers get different ones.
+    Each is held for this `tab` (any name) for two minutes, so that two reviewers get different ones.
     """
     store, seen, now = visit.store, newest_decision(visit.store), time.monotonic()
     with _handing_out:
@@ -87,7 +87,10 @@ def evidence(visit: Reviewer, sighting: str, other: str) -> Json:
     from fieldstation.models.identify.explain import matching_marks
     from fieldstation.server.descriptions import load_descriptions
 
-    first, second = (load_descriptions(visit.store, key) for key in (sighting, other))
+    try:
+        first, second = (load_descriptions(visit.store, key) for key in (sighting, other))
+    except InputError:  # described by an earlier version, until the next refresh
+        first = second = ()
     if not (first and second and first[0].space == second[0].space):
         return {"marks": [], "support": []}
     marks, support = matching_marks(first[0], second[0])

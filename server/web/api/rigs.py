@@ -20,7 +20,10 @@ router = APIRouter(tags=["rig"])
 
 WATCH_S, EVENTS, PICTURES_KEPT = 180, 100, 20
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
-_OF_DEVICE = "FROM entries INDEXED BY entries_by_key JOIN streams ON streams.id = stream WHERE valid AND kind = ? AND device = ?"
+_OF_DEVICE = (
+    "FROM entries INDEXED BY entries_by_key JOIN streams ON streams.id = stream "
+    "WHERE valid AND kind = ? AND device = ?"
+)
 
 
 class Zone(Body):
@@ -71,7 +74,8 @@ def rig(visit: Reviewer, device: str) -> Json:
     answer = _newest(store, device, Outcome.kind, "zones/rig")
     outcome = Outcome.model_validate_json(answer["body"]) if answer else Outcome(order=0)
     rows = store.sql(
-        f"SELECT key, body, max(entries.id) {_OF_DEVICE} AND key > ? AND key < ? GROUP BY key ORDER BY key DESC LIMIT ?",
+        f"SELECT key, body, max(entries.id) {_OF_DEVICE} AND key > ? AND key < ? "
+        "GROUP BY key ORDER BY key DESC LIMIT ?",
         *("rig_event", device, f"{session['key']}/", f"{session['key']}0", EVENTS),
     )
     return {
@@ -103,7 +107,8 @@ def watch(visit: Reviewer, device: str) -> Json:
 
 def _drop_old_pictures(store: StationStore, device: str) -> None:
     store.sql(
-        f"UPDATE entries SET data = NULL WHERE id IN (SELECT chunk.id FROM (SELECT stream, seq, parts {_OF_DEVICE} "
+        "UPDATE entries SET data = NULL WHERE id IN (SELECT chunk.id FROM "
+        f"(SELECT stream, seq, parts {_OF_DEVICE} "
         "AND key = 'latest' ORDER BY entries.id DESC LIMIT 2000 OFFSET ?) AS old JOIN entries AS chunk "
         "ON chunk.stream = old.stream AND chunk.seq BETWEEN old.seq + 1 AND old.seq + old.parts "
         "WHERE chunk.data IS NOT NULL)",

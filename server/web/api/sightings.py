@@ -72,8 +72,9 @@ def sightings(
 
 def _midnight(store: StationStore, place: str | None, day: date) -> float:
     """In the zone of the place's newest sighting, or else the station's."""
-    query = f"SELECT utc_offset_s FROM sightings WHERE live AND {'place = ?' if place else '? IS NULL'} ORDER BY time DESC"
-    offset_s = store.value(f"{query} LIMIT 1", place or None)
+    where = "place = ?" if place else "? IS NULL"
+    query = f"SELECT utc_offset_s FROM sightings WHERE live AND {where} ORDER BY time DESC LIMIT 1"
+    offset_s = store.value(query, place or None)
     return datetime.combine(day, time(), timezone(timedelta(seconds=offset_s or 0))).timestamp()
 
 
@@ -95,7 +96,7 @@ def sighting(visit: Viewer, key: str) -> Json:
 def sighting_picture(
     visit: Viewer, key: str, view: Offset = 0, side: Annotated[int | None, Query(ge=16, le=4096)] = None
 ) -> Response:
-    """A crop as a JPEG with no tags. A sighting with people in it, or whose crop is on its way, has a blank."""
+    """A crop as a JPEG with no tags. It is a blank if people showed, or the crop is on its way."""
     crops = visit.store.crops(key)
     return picture(decode_jpeg(crops[view]), side) if view < len(crops) else no_picture()
 

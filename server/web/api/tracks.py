@@ -84,7 +84,7 @@ def videos(visit: Reviewer) -> Json:
 
 @router.post("/tracks")
 def track(visit: Reviewer, given: Video) -> Json:
-    """Start the job that tracks an upload's video. If the upload has a MOTChallenge .txt too, that is used instead."""
+    """Start the job that tracks an upload's video. A MOTChallenge .txt beside it is used instead."""
     folder = upload_folder(visit, given.upload)
     found, ready = (
         [path for path in find_media(folder) if is_video(path)],

@@ -102,7 +102,7 @@ async def put_file(visit: Reviewer, upload: str, path: str, request: Request) ->
 
 @router.post("/cards")
 def read_cards(visit: Reviewer, given: Upload) -> Json:
-    """Start the job that adds an upload to the station. It has a folder for each camera, and perhaps deployments.csv."""
+    """Start the job that reads an upload: a folder for each camera, and perhaps deployments.csv."""
     folder = upload_folder(visit, given.upload)
     cameras = sorted(path.name for path in folder.iterdir() if path.is_dir())
     if not cameras:

@@ -19,7 +19,7 @@ export function sightingTile(one, selection) {
   const tile = h("figure.tile", open, h("figcaption",
     h(".row.tight", h("b", one.place), identityPill(one)),
     h("small", moment(one.time)),
-    h("small", `${one.species_name ?? "species not known"} · ${percent(one.score)}`)));
+    h("small", one.species_name ?? "species not known")));
   if (selection) tile.append(selection.checkbox(one));
   return tile;
 }
@@ -42,7 +42,7 @@ export async function showSighting(key) {
   const frames = Array.from({ length: one.pictures }, (_, index) => button(`Frame ${index + 1}`, () => view(index), { kind: "small" }));
   dialog(`${one.place}, ${moment(one.time)}`, stage.element,
     row(one.individual ? h("a", { href: url`#/catalogue/${one.individual}` }, called(one)) : identityPill(one),
-      one.individual && !one.reviewed && pill(`${percent(one.probability)} sure`), one.species_name, frames.length > 1 && frames),
+      one.individual && !one.reviewed && pill(`identity ${percent(one.probability)} sure`), one.species_name, pill(`detection ${percent(one.score)} sure`), frames.length > 1 && frames),
     hint(one.file),
     one.with.length > 0 && [h("h3", "In the same encounter"), h(".tiles.small", one.with.map((other) => sightingTile(other)))],
   ).classList.add("wide");

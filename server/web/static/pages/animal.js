@@ -24,8 +24,8 @@ function timeline(visits) {
   });
   return [
     svg("svg.timeline", { viewBox: "0 0 420 72", role: "img", "aria-label": "The days on which it was seen" }, svg("path.axis", { d: "M4 50H416" }), bars,
-      svg("text", { x: 4, y: 67 }, day(ends[0])), svg("text", { x: 416, y: 67, "text-anchor": "end" }, day(ends[1]))),
-    hint(`Seen on ${count(days.size, "day")}.`),
+      last > first && [svg("text", { x: 4, y: 67 }, day(ends[0])), svg("text", { x: 416, y: 67, "text-anchor": "end" }, day(ends[1]))]),
+    hint(`Seen on ${days.size > 1 ? count(days.size, "day") : day(ends[0])}.`),
   ];
 }
 

@@ -117,10 +117,12 @@ class Review {
     if (wanted !== this.wanted || match !== this.queue[0]) return;
     if (this.desk[0].parentNode !== this.element) fill(this.element, this.desk);
     const about = (one) => h("small", `${one.place}, ${moment(one.time)}${one.flank ? ` · ${one.flank} side` : ""}`);
-    const stake = match.shift > 0 && pill(`may move the estimate by ${number(match.shift, match.shift < 1 ? 2 : 1)}`, "doubt");
+    const { individual, decision } = match.sighting;
+    const guess = individual && pill(`down as ${decision === "new" ? "new" : called(match.sighting)}`);
+    const stake = match.shift > 0 && pill(`estimate ±${number(match.shift, match.shift < 1 ? 2 : 1)}`, "doubt");
     this.comparison.show(pair, [
-      [row(h("b", "Who is this?"), stake), about(match.sighting)],
-      candidate ? [row(h("b", `Is it ${called(candidate.sighting)}?`), pill(`${percent(candidate.probability)} likely`), pill(count(pair[2].length, "mark"))),
+      [row(h("b", "Who is this?"), guess, stake), about(match.sighting)],
+      candidate ? [row(h("b", `Is it ${called(candidate.sighting)}?`), pill(`${percent(candidate.probability)} likely`), pill(count(pair[2].length, "matching mark"))),
         photo ? h("small", "Another photo of it") : about(candidate.sighting)] : [h("b", "Nobody we know"), h("small", match.reason ?? "No candidates are left.")],
     ]);
     this.drawStrip(match, index, other);

@@ -1,0 +1,239 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fieldstation.core.records import Media, Sighting
+from fieldstation.device.store import DeviceStore
+from fieldstation.server import acts, corrections, individuals
+from fieldstation.server.catalogue import refresh_catalogue
+from fieldstation.server.decisions import Decision, newest_decision
+from fieldstation.server.digest import keep_digests
+from fieldstation.server.gallery_orders import publish_gallery
+from fieldstation.server.ingest import ingest_entries, sighting_key
+from fieldstation.server.schema import RECOUNT
+from fieldstation.server.verdicts import add_up
+
+KEYS = st.sampled_from("abcde")
+
+
+@pytest.fixture
+def act(herd, client_of):
+    """Post a decision as someone who has just looked, and return the answer."""
+    client = client_of(herd.store)
+
+    def post(path, status=200, who="Ann", **body):
+        if "undo" not in path:
+            body.setdefault("seen", newest_decision(herd.store))
+        answer = client.post(f"/api{path}", json=body, headers={"x-reviewer": who})
+        assert answer.status_code == status, answer.text
+        return answer.json()
+
+    post.get = lambda path: client.get(f"/api{path}").json()
+    post.next = lambda tab, **more: client.post("/api/review/next", json={"tab": tab, **more}).json()[
+        "matches"
+    ]
+    return post
+
+
+def at_once_and_after_a_refresh(herd):
+    """Also checks that the counts which the trigger keeps are the true ones."""
+    for refreshed in (False, True):
+        if refreshed:
+            refresh_catalogue(herd.store)
+        yield
+        counts = "SELECT * FROM tallies WHERE sightings UNION SELECT id, sightings, 0 FROM individuals"
+        kept = list(map(tuple, herd.store.sql(counts)))
+        for statement in RECOUNT.split(";\n"):
+            herd.store.sql(statement)
+        assert kept == list(map(tuple, herd.store.sql(counts)))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["same", "move", "different", "new"]), KEYS, KEYS), min_size=1))
+def test_the_last_word_stands_and_no_contradiction_is_left(words):
+    words = [(kind, key, other) for kind, key, other in words if key != other] or [("new", "a", "b")]
+    verdicts = add_up(Decision(number, *word, None) for number, word in enumerate(words))
+    animal_of = {key: animal for animal in verdicts.animals for key in animal.keys}
+    assert sum(len(animal.keys) for animal in verdicts.animals) == len(animal_of)
+    assert not any(
+        key in animal_of and animal_of[key] is animal_of.get(other) for key, other in verdicts.apart
+    )
+    kind, key, other = words[-1]
+    if kind == "new":
+        assert animal_of[key].keys == [key] and animal_of[key].name
+    else:
+        assert (key, other) in verdicts.apart if kind == "different" else animal_of[key] is animal_of[other]
+
+
+def test_a_photo_that_is_moved_twice_does_not_join_the_two_animals(herd, act):
+    first, second = herd.most_seen()[:2]
+    glimpse = herd.key(0, "glimpse")
+    act("/sightings/move", sightings=[glimpse], individual=first)
+    act("/sightings/move", sightings=[glimpse], individual=second)
+    for _ in at_once_and_after_a_refresh(herd):
+        assert herd.who(glimpse) == second and herd.row(glimpse)["reviewed"]
+        assert len(herd.members(first)) >= 2
+
+
+def test_a_merge_and_its_undoing_reach_the_devices(herd, act):
+    keep, gone = herd.most_seen()[:2]
+    before = {name: herd.members(name) for name in (keep, gone)}
+    act(f"/animals/{gone}", name="Stripes", sex="male")
+    act(f"/animals/{keep}", sex="female")
+    merge = act(f"/animals/{keep}/merge", other=gone)
+    for _ in at_once_and_after_a_refresh(herd):
+        animal = act.get(f"/animals/{gone}")
+        assert (animal["name"], animal["sex"]) == ("Stripes", "female")
+        assert herd.members(animal["id"]) >= before[keep] | before[gone] and animal["id"] == keep
+    publish_gallery(herd.store)
+    order = herd.store.value("SELECT body FROM orders WHERE kind = 'merge' AND key = ?", gone)
+    assert json.loads(order) == {"into": keep}
+    act(f"/history/{merge['decision']}/undo", who="Bo")
+    for _ in at_once_and_after_a_refresh(herd):
+        assert {name: herd.members(name) for name in before} == before
+        assert [act.get(f"/animals/{name}")["name"] for name in before] == [None, "Stripes"]
+    latest = act.get("/history")["history"][:2]
+    assert [(one["who"], one["undone"]) for one in latest] == [("Bo", False), ("Ann", True)]
+    act(f"/history/{merge['decision']}/undo", status=409)
+
+
+def test_a_name_stays_with_the_animal_whichever_photos_leave(herd, act):
+    animal = herd.most_seen()[0]
+    act(f"/animals/{animal}", name="Zara")
+    staying = min(herd.members(animal), key=lambda key: key == corrections._members(herd.store, animal)[0])
+    leaving = sorted(herd.members(animal) - {staying})
+    new = act("/sightings/split", sightings=leaving)["individual"]
+    for _ in at_once_and_after_a_refresh(herd):
+        assert herd.members(new) >= set(leaving) and herd.who(staying) == animal
+        assert [act.get(f"/animals/{one}")["name"] for one in (animal, new)] == ["Zara", None]
+
+
+def test_species_and_rejections_in_bulk(herd, act):
+    whole, other = herd.most_seen()[:2]
+    keys, rejected = sorted(herd.members(whole)), herd.key(1, "glimpse")
+    act(f"/animals/{whole}", name="Odd one")
+    act("/sightings/species", sightings=keys, species="Grévy's zebra")
+    rejection = act("/sightings/reject", sightings=[rejected])
+    for _ in at_once_and_after_a_refresh(herd):
+        assert act.get(f"/animals/{whole}")["species_name"] == "Grévy's zebra"
+        assert act.get(f"/animals/{whole}")["name"] == "Odd one"
+        found = act.get("/sightings?species=named-grévy's zebra")["sightings"]
+        assert sorted(one["key"] for one in found) == keys and not herd.row(rejected)["live"]
+    assert "species first" in act(f"/animals/{whole}/merge", other=other, status=400)["error"]
+    act(f"/history/{rejection['decision']}/undo")
+    for _ in at_once_and_after_a_refresh(herd):
+        assert herd.row(rejected)["live"]
+
+
+def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, act):
+    first, second = act.next("one"), act.next("two")
+    shifts = [match["shift"] for match in first + second]
+    assert (
+        shifts == sorted(shifts, reverse=True)
+        and shifts[0] == herd.store.value("SELECT max(shift) FROM sightings") > 0
+    )
+    assert len({match["sighting"]["key"] for match in first + second}) == len(first + second) > 3
+    key, candidate = first[0]["sighting"]["key"], first[0]["candidates"][0]["sighting"]
+    act("/review", verdict="different", sighting=key, other=candidate["key"])
+    assert candidate["individual"] not in [
+        one["sighting"]["individual"] for one in act.next("one")[0]["candidates"]
+    ]
+    act("/review", verdict="new", sighting=key)
+    for _ in at_once_and_after_a_refresh(herd):
+        keep_digests(herd.store)
+        assert herd.who(key) not in (None, candidate["individual"])
+        assert key not in [match["sighting"]["key"] for match in act.next("one")]
+
+
+def test_of_reviewers_who_saw_the_same_page_only_one_decides(herd, act, client_of):
+    key, seen, client = herd.key(2, "glimpse"), newest_decision(herd.store), client_of(herd.store)
+
+    def move(animal):
+        body = {"sightings": [key], "individual": animal, "seen": seen}
+        return client.post("/api/sightings/move", json=body, headers={"x-reviewer": f"fan of {animal}"})
+
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(move, herd.most_seen()[:6]))
+    assert sorted(answer.status_code for answer in answers) == [200] + [409] * 5
+    assert all(f"fan of {herd.who(key)} got there first" in one.text for one in answers if one.is_error)
+    animal = herd.most_seen()[0]
+    naming = act(f"/animals/{animal}", name="One", seen=seen)
+    act(f"/animals/{animal}", name="Two", seen=seen, status=409)
+    act(f"/animals/{animal}", name="Two")
+    assert "Undo that first" in act(f"/history/{naming['decision']}/undo", status=409)["error"]
+
+
+def test_a_refresh_under_way_does_not_overwrite_a_decision(herd, monkeypatch):
+    key, animal, group = herd.key(3, "glimpse"), herd.most_seen()[0], individuals.group_observations
+
+    def decide_meanwhile(*arguments):
+        if herd.who(key) != animal:
+            with acts.acting(herd.store, "Ann", newest_decision(herd.store)) as act:
+                corrections.move_sightings(act, [key], animal)
+        return group(*arguments)
+
+    monkeypatch.setattr(individuals, "group_observations", decide_meanwhile)
+    herd.store.mark_changed()
+    refresh_catalogue(herd.store)
+    assert herd.who(key) == animal
+
+
+def test_a_rerun_with_other_models_keeps_every_decision(herd, act, tmp_path):
+    keep, gone, parted, named = herd.most_seen()[:4]
+    merged, (split_off, *rest) = herd.members(keep) | herd.members(gone), sorted(herd.members(parted))
+    moved, rejected, other_species, new = (herd.key(animal, "glimpse") for animal in range(4))
+    photo_of_named = min(herd.members(named))
+    act(f"/animals/{keep}/merge", other=gone)
+    act("/sightings/split", sightings=[split_off])
+    act(f"/animals/{named}", name="Zara", age="adult")
+    act("/sightings/move", sightings=[moved], individual=keep)
+    act("/sightings/reject", sightings=[rejected])
+    act("/sightings/species", sightings=[other_species], species="donkey")
+    act("/review", verdict="new", sighting=new)
+
+    # Another detector gives every sighting a new key and a slightly different box.
+    device, now = DeviceStore(tmp_path / "again"), {}
+    for record in herd.store.records(Media.kind):
+        key = sighting_key("trap", record.key)
+        old, encounter = herd.store.sighting(key), f"again-{record.key}"
+        view = old.views[0].model_copy(update={"box": tuple(side + 0.01 for side in old.views[0].box)})
+        device.put(record.key, Media.model_validate(record.body | {"encounter": encounter, "model": "other"}))
+        sighting = Sighting(**dict(old) | {"encounter": encounter, "views": [view]})
+        device.put(encounter, sighting, herd.store.crops(key)[0])
+        now[key] = sighting_key("trap", encounter)
+    ingest_entries(herd.store, "trap", device.epoch, device.entries())
+    refresh_catalogue(herd.store)
+
+    assert not any(herd.row(key)["live"] for key in now)
+    assert {herd.who(now[key]) for key in (*merged, moved)} == {keep}
+    assert {herd.who(now[key]) for key in rest} == {parted} != {herd.who(now[split_off])}
+    assert act.get(f"/animals/{herd.who(now[photo_of_named])}")["name"] == "Zara"
+    assert not herd.row(now[rejected])["live"] and herd.row(now[other_species])["species"] == "named-donkey"
+    assert herd.members(herd.who(now[new])) == {now[new]}
+
+
+def test_filters_find_exactly_what_they_name(herd, act):
+    def found(query):
+        return {one["key"] for one in act.get(f"/sightings?{query}")["sightings"]}
+
+    assert found("most_score=0.7") == {herd.key(animal, "glimpse") for animal in range(6)}
+    assert found("place=river&first_day=2024-07-02&last_day=2024-07-02") == {
+        herd.key(0, 1),
+        herd.key(4, 3),
+        herd.key(6, 1),
+    }
+    assert len(found("species=named-zebra&least_score=0.7")) == 32
+    assert found("place=' OR 1 --") == set()
+
+
+def test_a_deployment_is_edited_and_its_photos_move_with_it(herd, act):
+    (camera, _) = act.get("/deployments")["cameras"]
+    (before,) = camera.pop("deployments")
+    time, seen = herd.row(herd.key(0, 0))["time"], newest_decision(herd.store)
+    act("/deployments", **camera, deployments=[before, before | {"name": "twin"}], status=400)
+    act("/deployments", **camera, deployments=[before | {"place": "hill", "clock_shift_s": 600}])
+    act("/deployments", **camera, deployments=[before], seen=seen, status=409)
+    refresh_catalogue(herd.store)
+    assert (herd.row(herd.key(0, 0))["place"], herd.row(herd.key(0, 0))["time"]) == ("hill", time + 600)

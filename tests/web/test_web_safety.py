@@ -1,0 +1,246 @@
+import io
+import re
+import socket
+import ssl
+import threading
+from pathlib import Path
+
+import httpx
+import pytest
+from PIL import ExifTags, Image
+from stations import add_sighting
+
+from fieldstation.core.errors import InputError
+from fieldstation.device.store import DeviceStore
+from fieldstation.server.certificates import issue_web_certificate
+from fieldstation.server.ingest import ingest_entries, sighting_key
+from fieldstation.server.settings import ServerSettings, WebSettings
+from fieldstation.server.store import StationStore
+from fieldstation.server.web import accounts
+from fieldstation.server.web.api import uploads
+from fieldstation.workflows.serve import serve
+from fieldstation.workflows.web_app import serve_web
+from fieldstation.workflows.web_jobs import run_job
+
+PASSWORD = "correct horse battery"
+ROOT = Path(__file__).resolve().parents[2]
+# All else is closed to viewers, so a new route has to be put here on purpose.
+FOR_VIEWERS = {
+    *(
+        f"GET /api/{path}"
+        for path in ("overview", "choices", "sightings", "animals", "history", "deployments")
+    ),
+    *(f"GET /api/sightings/{{key}}{rest}" for rest in ("", "/picture")),
+    *(f"GET /api/animals/{{individual}}{rest}" for rest in ("", "/sightings")),
+    *(f"GET /api/population/{{species}}{rest}" for rest in ("", "/chart")),
+    *(f"GET /api/jobs/{{number}}{rest}" for rest in ("", "/files/{name}")),
+    *("POST /api/estimates", "POST /api/report", "PUT /api/search"),
+}
+FOR_ADMINS = {"POST /api/deployments", "POST /api/rigs/{device}/zones"}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return StationStore(tmp_path / "empty")
+
+
+def routes(client):
+    paths = client.app.openapi()["paths"]
+    return {f"{method.upper()} {path}" for path in paths for method in paths[path] if path != "/api/session"}
+
+
+def signed_in(client_of, store, role):
+    accounts.set_user(store, role, role, PASSWORD)
+    client = client_of(store, sign_in=True)
+    assert client.post("/api/session", json={"name": role, "password": PASSWORD}).is_success
+    return client
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"host": "127.0.0.1:8000", "origin": "http://127.0.0.1:8000", "sec-fetch-site": "same-origin"}, 200),
+        ({"host": "[::1]:8000"}, 200),
+        *(
+            ({"host": host}, 421)
+            for host in ("other.example", "localhost.other.example", "192.0.2.1", "[", "")
+        ),
+        *(
+            ({"origin": origin}, 403)
+            for origin in ("http://other.example", "http://localhost:3000", "null", "")
+        ),
+        *(({"sec-fetch-site": site}, 403) for site in ("cross-site", "same-site")),
+    ],
+)
+def test_only_our_own_host_and_origin_are_served(store, client_of, headers, status):
+    client = client_of(store)
+    for answer in (
+        client.get("/api/overview", headers=headers),
+        client.post("/api/uploads", headers=headers),
+    ):
+        assert answer.status_code == status
+        assert "default-src 'self'" in answer.headers["content-security-policy"]
+
+
+def test_every_route_needs_its_role(store, client_of):
+    def refused(client, status):
+        return {
+            route
+            for route in routes(client)
+            if client.request(*re.sub(r"\{\w+\}", "1", route).split()).status_code == status
+        }
+
+    stranger = client_of(store, sign_in=True)
+    assert refused(stranger, 401) == routes(stranger)
+    assert routes(stranger) - refused(signed_in(client_of, store, "viewer"), 403) == FOR_VIEWERS
+    assert refused(signed_in(client_of, store, "reviewer"), 403) == FOR_ADMINS
+    assert refused(signed_in(client_of, store, "admin"), 403) == set()
+
+
+def test_every_route_is_documented(store, client_of):
+    manual = (ROOT / "docs/web-app.md").read_text(encoding="utf-8")
+    for path, methods in client_of(store).app.openapi()["paths"].items():
+        assert f"`{path.removeprefix('/api')}`" in manual, path
+        assert all(operation.get("description") for operation in methods.values()), path
+
+
+def test_no_page_makes_markup_from_text_or_names_another_host():
+    for path in (ROOT / "server/web/static").rglob("*.*"):
+        source = path.read_text(encoding="utf-8").replace("http://www.w3.org/2000/svg", "")
+        assert not re.search(r"(inner|outer|Adjacent)HTML|document\.write|eval\(|https?://", source), path
+
+
+def test_sessions_end_and_guessing_is_slowed(store, client_of, cli, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"short\n{PASSWORD}\n"))
+    assert "10 to 200" in cli("user", "add", store.folder, "Ann", "--role", "viewer", refused=True)
+    assert cli("user", "add", store.folder, "Ann", "--role", "viewer")["users"] == [
+        {"name": "Ann", "role": "viewer"}
+    ]
+    client, right = client_of(store, sign_in=True), {"name": "ann", "password": PASSWORD}
+    cookie = client.post("/api/session", json=right).headers["set-cookie"]
+    assert "HttpOnly" in cookie and "SameSite=strict" in cookie
+    assert client.get("/api/session", headers={"x-reviewer": "Bo"}).json()["user"]["name"] == "Ann"
+    stored = "\n".join(store.db.conn.iterdump())
+    assert PASSWORD not in stored and client.cookies["fieldstation"] not in stored
+    monkeypatch.setattr("fieldstation.server.web.api.session.MOST_FAILURES", 2)
+    tries = [right | {"password": "wrong"}, right | {"name": "nobody"}, right]
+    assert [client.post("/api/session", json=one).status_code for one in tries] == [401, 401, 429]
+    assert cli("user", "remove", store.folder, "Ann") == cli("user", "list", store.folder) == {"users": []}
+    assert client.get("/api/overview").status_code == 401
+
+
+@pytest.mark.parametrize("settings", [{"host": "0.0.0.0"}, {"host": "::"}, {"names": ["station.example"]}])
+def test_it_does_not_start_open_to_others_without_users(store, settings):
+    with pytest.raises(InputError, match="fieldstation user add"):
+        serve_web(store.folder, 0, WebSettings(**settings), threading.Event())
+
+
+def test_a_taken_port_stops_the_server_with_its_cause(store):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="another --port"):
+        serve(
+            ServerSettings(station=store.folder, port=taken.getsockname()[1], mqtt_port=0),
+            threading.Event(),
+            jobs=[],
+        )
+
+
+def test_https_with_the_stations_own_certificate(store, running):
+    accounts.set_user(store, "Ann", "viewer", PASSWORD)
+    certificate, key = issue_web_certificate(store.folder / "web", ["127.0.0.1"])
+    assert key.stat().st_mode & 0o077 == 0
+    with running(store.folder, [], web={"sign_in": True, "certificate": certificate, "key": key}) as address:
+        trusting = httpx.Client(
+            verify=ssl.create_default_context(cafile=certificate), trust_env=False, timeout=60
+        )
+        answer = trusting.post(f"{address}/api/session", json={"name": "Ann", "password": PASSWORD})
+    assert address.startswith("https://127.0.0.1:") and "Secure" in answer.headers["set-cookie"]
+
+
+def test_nothing_that_a_viewer_can_fetch_holds_an_exact_position(herd, client_of):
+    viewer, reviewer = (signed_in(client_of, herd.store, role) for role in ("viewer", "reviewer"))
+    exact = re.compile(r"36\.90\d|0\.0[34]\d")
+    places = ["/api/overview", "/api/deployments", f"/api/animals/{herd.most_seen()[0]}"]
+    for path in places:
+        assert re.search(r'"longitude":36\.90117', reviewer.get(path).text)
+        assert '"latitude":0.0,"longitude":36.9' in viewer.get(path).text
+        assert not re.search(r'itude":(36\.9\d|0\.0\d)', viewer.get(path).text)
+    job = viewer.post("/api/report").json()["id"]
+    run_job(herd.store, job)
+    report, table = (
+        viewer.get(f"/api/jobs/{job}/files/{name}").text for name in ("report.html", "sightings.csv")
+    )
+    assert "0.0, 36.9" in report and not re.search(r"36\.90(1|55)", report + table)
+    assert not exact.search(table.splitlines()[0])
+    assert viewer.post("/api/estimates", json={"species": "named-zebra", "model": "secr"}).status_code == 403
+    exports = reviewer.post("/api/exports").json()["id"]
+    assert viewer.get(f"/api/jobs/{exports}").status_code == 404
+    assert viewer.get(f"/api/jobs/{job}/files/..%2F..%2Fstation.sqlite").status_code == 404
+
+
+def test_a_photo_loses_its_gps_tags(store, client_of, tmp_path):
+    exif, tagged, device = Image.Exif(), io.BytesIO(), DeviceStore(tmp_path / "trap")
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitude] = (1.0, 2.0, 3.0)
+    Image.new("RGB", (64, 48)).save(tagged, "JPEG", exif=exif, comment="1.034 S")
+    add_sighting(device, "one", crop=tagged.getvalue())
+    ingest_entries(store, "trap", device.epoch, device.entries())
+    served = Image.open(
+        io.BytesIO(client_of(store).get(f"/api/sightings/{sighting_key('trap', 'one')}/picture").content)
+    )
+    assert served.size == (64, 48) and not served.getexif() and "comment" not in served.info
+
+
+def test_uploads_keep_to_their_folder_and_limits(store, client_of, monkeypatch):
+    client = client_of(store)
+    upload = client.post("/api/uploads").json()["upload"]
+
+    def put(path, content=b"x"):
+        return client.put(f"/api/uploads/{upload}/{path}", content=content).status_code
+
+    paths = (
+        "%2E%2E/a.jpg",
+        "a/%2E%2E/%2E%2E/a.jpg",
+        "/a.jpg",
+        "a%5Cb.jpg",
+        "C:a.jpg",
+        ".fieldstation",
+        "a%00.jpg",
+    )
+    assert {put(path) for path in (*paths, "a.html", "a/" * 13 + "a.jpg", "a" * 300 + ".jpg")} == {400}
+    assert (put("north/été 1.JPG"), put("north/été 1.JPG", b"other")) == (200, 409)
+    monkeypatch.setattr(uploads, "MAX_FILE_BYTES", 10)
+    assert put("large.jpg", bytes(11)) == put("unstated.jpg", iter([bytes(6), bytes(6)])) == 413
+    monkeypatch.setattr(uploads, "KEEP_FREE_BYTES", 1 << 60)
+    assert put("full.jpg") == 507
+    monkeypatch.setattr(uploads, "MAX_FILES", 1)
+    assert put("second.jpg") == 413
+    kept = [path for path in (store.folder / "uploads").rglob("*.*") if path.name != ".fieldstation"]
+    assert [(path.name, path.read_bytes()) for path in kept] == [("été 1.JPG", b"x")]
+    assert client.post("/api/cards", json={"upload": ".."}).status_code == 404
+    assert client.post("/api/review", content=bytes(3 << 20)).status_code == 413
+    assert "not a photo" in client.put("/api/search", content=b"words").json()["error"]
+
+
+def test_bad_values_get_a_message_and_never_a_fault(herd, client_of):
+    client, animal = client_of(herd.store), herd.most_seen()[0]
+    for query in (
+        "offset=-1",
+        f"offset={10**30}",
+        "first_day=1-2-3",
+        "last_day=9999-12-31",
+        "least_score=nan",
+    ):
+        assert client.get(f"/api/sightings?{query}").status_code == 422
+    bodies = (
+        '{"seen": 1, "name": "\\ud800"}',
+        '{"seen": 1e999}',
+        '{"seen": 1, "colour": "red"}',
+        "[",
+        "[]",
+        '{"seen": 99}',
+    )
+    for body in bodies:
+        answer = client.post(
+            f"/api/animals/{animal}", content=body, headers={"content-type": "application/json"}
+        )
+        assert answer.status_code in (400, 422) and answer.json()["error"]

@@ -1,0 +1,274 @@
+"""Labelling, track correction, drone maps and the rig, each in Chromium."""
+
+import os
+import pty
+import re
+import threading
+import tty
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from stations import eventually, in_background, quick_broker
+
+from fieldstation.core.formats.control_points import read_control_points
+from fieldstation.core.formats.label_sets import read_labels
+from fieldstation.core.formats.mot import read_mot, write_mot
+from fieldstation.device.daemon import run_device
+from fieldstation.device.settings import DeviceSettings
+from fieldstation.server.geo.exports import write_geojson
+from fieldstation.server.geo.saved import open_map
+from fieldstation.server.store import StationStore
+
+
+@pytest.fixture(scope="module")
+def station(running, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tools")
+    with running(folder, []) as address:
+        yield folder, address
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def on_screen(stage, point):
+    """Where a pixel of the stage's picture is in the window."""
+    stage.scroll_into_view_if_needed()
+    box, (left, top, width, _) = stage.bounding_box(), map(float, stage.get_attribute("viewBox").split())
+    scale = box["width"] / width
+    return box["x"] + (point[0] - left) * scale, box["y"] + (point[1] - top) * scale
+
+
+def click(page, stage, point):
+    page.mouse.click(*on_screen(stage, point))
+
+
+def drag(page, stage, start, end):
+    page.mouse.move(*on_screen(stage, start))
+    page.mouse.down()
+    page.mouse.move(*on_screen(stage, end), steps=4)
+    page.mouse.up()
+
+
+def test_labelling_and_training(data, station, visit):
+    folder, address = station
+    wanted = {"zebra": 3, "elephant": 3}
+    truth = read_labels(data / "boxes/savanna")
+    photos = {
+        picture.path.stem: picture
+        for name, count in wanted.items()
+        for picture in [one for one in truth.pictures if one.classes == (name,) and one.split == "train"][
+            :count
+        ]
+    }
+    page = visit(address, "labelling")
+    page.locator("[type=file]").set_input_files([picture.path for picture in photos.values()])
+    page.get_by_label("Name of the set").fill("Water hole")
+    page.get_by_label("Keypoints").fill("nose, ear, tail")
+    press(page, "Upload and pick pictures")
+    desk, stage, marked = page.locator("[data-image]"), page.locator(".stage > svg"), {}
+    expect(desk).to_be_visible()
+    for number in range(int(re.search(r"(\d+) to go", page.inner_text(".heading"))[1])):
+        expect(page.locator(".heading p")).to_contain_text(re.compile(rf"^{number} pictures? checked"))
+        eventually(lambda: desk.get_attribute("data-image") not in marked)
+        image = desk.get_attribute("data-image")
+        picture = marked[image] = photos[image.rpartition("-")[0]]
+        assert page.locator(".stage rect").count(), "it should have been pre-labelled"
+        while page.locator(".stage rect").count():
+            page.keyboard.press("x")
+        (box,) = picture.boxes.astype(float)
+        middle = (box[:2] + box[2:]) / 2
+        drag(page, stage, box[:2] + 1, middle)
+        drag(page, stage, middle, box[2:] - 1)
+        press(page, "New class…")
+        page.keyboard.type(f"{picture.classes[0]}\n")
+        expect(page.locator("dialog")).to_have_count(0)
+        page.keyboard.press("p")
+        click(page, stage, middle - 20)
+        page.keyboard.press("h")
+        click(page, stage, middle + 20)
+        page.keyboard.press("a")
+    expect(page.get_by_text("All pictures are checked")).to_be_visible()
+    saved = folder / "labelling/Water-hole"
+    boxes, keypoints = read_labels(saved / "boxes"), read_labels(saved / "keypoints.json")
+    assert len(boxes.pictures) == len(keypoints.pictures) == len(photos)
+    for boxed, posed in zip(
+        *(sorted(one.pictures, key=lambda p: p.path) for one in (boxes, keypoints)), strict=True
+    ):
+        picture = marked[boxed.path.name]
+        middle = picture.boxes.reshape(2, 2).mean(axis=0)
+        assert boxed.classes == picture.classes and np.allclose(boxed.boxes, picture.boxes, atol=4)
+        assert np.allclose(
+            posed.keypoints[0], [middle - 20, [np.nan] * 2, middle + 20], atol=3, equal_nan=True
+        )
+    page.get_by_label("For").select_option("classifier")
+    press(page, "Train")
+    expect(page.locator(".jobs li").first).to_contain_text(re.compile(r"\d+% right"))
+    expect(page.get_by_text("The classifier is saved")).to_be_visible()
+
+
+def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
+    truth = read_mot(data / "tracks/koi/gt.txt")
+    one, other, third = sorted(
+        np.unique(truth.ids), key=lambda fish: -((truth.ids == fish) & (truth.frames < 100)).sum()
+    )[:3]
+    ids, late = truth.ids.copy(), truth.frames >= 30
+    ids[late & (truth.ids == one)], ids[late & (truth.ids == other)] = other, one
+    ids[(truth.frames >= 50) & (truth.ids == third)] = 77
+    write_mot(tmp_path / "spoilt.txt", type(truth)(truth.frames, ids, truth.boxes, truth.scores))
+    page = visit(station[1], "tracks", expects=[400, 409])
+    page.locator("[type=file]").set_input_files([data / "tracks/koi/video.mp4", tmp_path / "spoilt.txt"])
+    press(page, "Upload and track")
+    page.get_by_role("link", name="Check the tracks").click()
+    stage, stale = page.locator(".stage > svg"), visit(station[1], "tracks/video", expects=[409])
+
+    def go(frame, *tracks):
+        page.get_by_label("Frame", exact=True).fill(str(frame))
+        expect(page.locator(".player")).to_contain_text(f"Frame {frame + 1} of")
+        page.locator("main").press("Escape")
+        for track in tracks:
+            press(page, f"Track {track}")
+
+    def correct(key, said):
+        page.keyboard.press(key)
+        expect(page.locator(".toast")).to_contain_text(said)
+
+    go(29)
+    page.keyboard.press("n")
+    expect(page.locator(".player")).to_contain_text("Frame 31 of")
+    go(30, one, other)
+    correct("j", "are both in")
+    correct("w", "Swapped")
+    go(49, third)
+    page.keyboard.press("ArrowRight")
+    press(page, "Track 77")
+    correct("j", "Joined 77")
+    for key, said in (("s", "Split"), ("x", "Deleted a box"), ("e", "Ended"), ("d", f"Deleted {one}")):
+        go(40, one)
+        correct(key, said)
+        correct("z", "Undone")
+    go(10)
+    page.keyboard.press("a")
+    drag(page, stage, (20, 30), (120, 90))
+    expect(page.locator(".toast")).to_contain_text("Added a box")
+    press(stale, f"Track {one}")
+    stale.keyboard.press("d")
+    expect(stale.locator(".toast")).to_contain_text("has just changed this too")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download tracks").click()
+    repaired = read_mot(download.value.path())
+    added = repaired.ids > truth.ids.max()
+    assert np.allclose(repaired.boxes[added], [[20, 30, 120, 90]], atol=3) and repaired.frames[added] == [10]
+    assert repaired.ids[~added].tolist() == truth.ids.tolist()
+
+
+def test_a_flight_is_mapped_checked_and_painted(data, station, visit):
+    folder, address = station
+    page = visit(address, "drone")
+    page.locator("[type=file]").set_input_files(sorted((data / "drone/park").glob("**/*.[jJ][pP][gG]"))[:4])
+    page.get_by_label("Name of the map").fill("park")
+    press(page, "Upload and map")
+    expect(page.get_by_role("link", name="Open the map")).to_be_visible()
+    saved = open_map(folder / "maps/park")
+    about = page.request.get(f"{address}/api/maps/park").json()
+    first, pixel_m = about["pictures"][0], about["orthomosaic"]["pixel_m"]
+    centre, (x, y) = np.array([first["width"], first["height"]]) / 2, first["middle"]
+    # No animals cross this park, so one is walked 10 m east from under the first photo.
+    walk = saved.ground_points(first["name"], centre[None])[0, :2] + [[0, 0], [10, 0]]
+    line = {"type": "LineString", "coordinates": saved.grid.longitude_latitude(walk).tolist()}
+    write_geojson(
+        folder / "maps/park/tracks.geojson",
+        [{"geometry": line, "properties": {"animal": 1, "times_s": [0, 10]}}],
+    )
+
+    page.get_by_role("link", name="Open the map").click()
+    page.get_by_label("Time").fill("5")
+    expect(page.locator(".player")).to_contain_text("5.0 s · 1 animal")
+    at = page.locator(".stage text")
+    assert [float(at.get_attribute(axis)) for axis in "xy"] == pytest.approx([x + 5 / pixel_m, y], abs=1.5)
+
+    page.get_by_role("link", name="Accuracy check").click()
+    picture, on_map = (page.locator(".halves .stage > svg").nth(side) for side in (0, 1))
+    for number, error_m in enumerate((0, 2, 4), start=1):
+        click(page, picture, centre)
+        click(page, on_map, (x, y + error_m / pixel_m))
+        expect(page.locator(".stat", has_text="checks").locator("b")).to_have_text(str(number))
+    assert float(page.locator(".stat", has_text="median").locator("b").inner_text()[:-2]) == pytest.approx(
+        2, abs=0.3
+    )
+    expect(page.locator(".histogram rect")).to_have_count(3)
+
+    page.get_by_role("link", name="Ground classes").click()
+    expect(page.get_by_role("heading", name="Paint")).to_be_visible()
+    stage = page.locator(".stage > svg")
+    for number, (key, down) in enumerate((("1", 0), ("1", 10), ("2", 150), ("2", 160)), start=1):
+        page.keyboard.press(key)
+        drag(page, stage, (x - 80, y + down), (x + 80, y + down))
+        expect(page.locator(".stage > svg > g:nth-child(2) .brush")).to_have_count(number)
+    press(page, "Classify the ground")
+    expect(page.locator(".jobs")).to_contain_text(re.compile(r"trail.* m².*\d+% right"))
+    overlay = page.locator("image[href*='/ground?']").get_attribute("href")
+    assert page.request.get(f"{address}/{overlay}").headers["content-type"] == "image/webp"
+
+    page.get_by_role("link", name="Control points").click()
+    press(page, "Add a point")
+    page.get_by_label("Latitude or").fill("46.8426")
+    page.get_by_label("Longitude or").fill("-91.9945")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog")).to_have_count(0)
+    for key in ("ArrowRight", "Enter"):  # with no mouse
+        stage.press(key)
+    expect(page.locator("main .lines").first).to_contain_text("in 1 picture")
+    control = read_control_points(folder / "maps/park/gcp_draft.txt")
+    (mark,) = control.marks
+    assert (control.crs, mark.x, mark.y, mark.image) == ("EPSG:4326", -91.9945, 46.8426, first["name"])
+    assert mark.pixel_x > centre[0] and mark.pixel_y == centre[1]
+
+
+def test_a_rig_is_watched_and_given_a_zone(data, running, visit, mosquitto, tmp_path):
+    board, port = pty.openpty()
+    tty.setraw(port)
+    broker, stop = quick_broker(mosquitto.port), threading.Event()
+    rig = {
+        "camera": data / "lab/flies/video.mp4",
+        "animals": 2,
+        "ports": [{"device": os.ttyname(port), "protocol": "text"}],
+    }
+    device = DeviceSettings(name="box-1", store=tmp_path / "rig", broker=broker, rig=rig)
+
+    def run_again_and_again():
+        while not stop.is_set():  # on a slow machine the clip may end first
+            run_device(device, stop)
+
+    with (
+        running(tmp_path / "station", [], broker=broker) as address,
+        in_background(run_again_and_again, stop.set),
+    ):
+        store = StationStore(tmp_path / "station")
+        eventually(lambda: list(store.records("rig_session")))
+        page = visit(address, "rig")
+        stage = page.locator(".stage > svg")
+        expect(page.locator(".stage rect")).to_have_count(2)
+        expect(page.locator(".heading")).to_contain_text("live")
+        page.keyboard.press("d")
+        for corner in ((100, 100), (500, 100), (500, 500), (100, 100)):
+            click(page, stage, corner)
+        page.get_by_label("Name", exact=True).fill("left lever")
+        page.get_by_label("Levers").fill("lever_left")
+        press(page, "Keep")
+        press(page, "Send to the rig")
+        (zone,) = eventually(lambda: list(store.records("rig_session"))[-1].body["zones"])
+        assert zone["events"] == ["lever_left"] and np.allclose(
+            zone["polygon"], [(100, 100), (500, 100), (500, 500)], atol=4
+        )
+
+        def logged():
+            os.write(board, b"lever_left\n")
+            page.wait_for_timeout(300)
+            return page.locator("tbody tr", has_text="lever_left").count()
+
+        eventually(logged)
+        expect(page.get_by_text("Waiting for the rig")).to_have_count(0)
+    os.close(board)
+    os.close(port)

@@ -1,0 +1,80 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.formats.mot import BoxTable
+from fieldstation.core.photos import encode_jpeg
+from fieldstation.core.video import read_frames
+from fieldstation.server.track_edits import Doubt, TrackEdit, doubts, edited
+from fieldstation.server.web.frames import LONG_SIDE, FrameReader
+
+KINDS = ("join", "split", "swap", "delete", "delete_onward", "delete_track", "add")
+IDS = st.none() | st.integers(1, 4)
+EDITS = st.builds(
+    TrackEdit,
+    kind=st.sampled_from(KINDS),
+    frame=st.integers(0, 19),
+    track=IDS,
+    other=IDS,
+    box=st.just((0, 0, 5, 5)),
+)
+
+
+def walkers(*spans):
+    """Each is an id, its frames, where it starts and its step."""
+    rows = [
+        (f, track, x + f * step, 0, x + f * step + 10, 10, 1)
+        for track, frames, x, step in spans
+        for f in frames
+    ]
+    return BoxTable.from_rows(np.array(rows, float))
+
+
+@given(st.lists(EDITS, max_size=12))
+def test_no_corrections_give_a_track_two_boxes_in_a_frame(edits):
+    table = walkers((1, range(20), 0, 1), (2, range(8), 50, 1), (3, range(12, 20), 50, 1))
+    for edit in edits:
+        try:
+            table = edited(table, edit)
+        except InputError:
+            continue
+        assert len(set(zip(table.frames, table.ids, strict=True))) == len(table)
+        assert (np.diff(table.frames) >= 0).all()
+
+
+def test_an_added_box_fills_a_short_gap():
+    table = edited(walkers((1, [0, 10], 0, 1)), TrackEdit(kind="add", frame=4, track=1, box=(4, 0, 14, 10)))
+    assert table.boxes[:, 0].tolist() == pytest.approx(range(11))
+
+
+def test_the_doubtful_moments():
+    table = walkers(
+        (1, range(20), 0, 2),
+        (2, range(20), 40, -2),
+        (3, range(5), 200, 0),
+        (3, range(5, 15), 300, 0),
+        (4, range(17, 20), 300, 0),
+    )
+    expected = [
+        Doubt(5, "jumps", (3,)),
+        Doubt(9, "crossing", (1, 2)),
+        Doubt(14, "vanishes", (3,)),
+        Doubt(17, "appears", (4,)),
+    ]
+    assert doubts(table, 20) == expected
+
+
+@pytest.mark.parametrize("videos", ["traps/cards/videos/**/*.[aA][vV][iI]", "tracks/koi/video.mp4"])
+def test_any_frame_is_the_one_that_the_tracker_saw(data, videos):
+    video, stamps, truth = min(data.glob(videos)), [], {}
+    for frame in islice(read_frames(video), 60):
+        stamps.append((frame.index, frame.time_s))
+        if frame.index in (0, 3, 4, 49, 50, 59):
+            truth[frame.index] = encode_jpeg(frame.pixels, 85, LONG_SIDE)
+    reader = FrameReader(video, np.interp(np.arange(60), *np.transpose(stamps)))  # the AVI has lost a frame
+    for index in (59, 3, 4, 0, 50, 49):
+        assert reader.jpeg(index) == truth[index], index
