@@ -26,7 +26,7 @@ PEERS = {"v1000-spruce": ("yolov5s.yaml", 640, 32), "v5a": ("yolov5x-p6.yaml", 1
 
 
 class AnchorHead(torch.nn.Module):
-    """YOLOv5's own head, one 1x1 convolution for each scale. That of `ultralytics` is a heavier, later one."""
+    """YOLOv5's own head, one 1x1 convolution for each scale. `ultralytics` has a heavier, later one."""
 
     def __init__(self, later: torch.nn.Module) -> None:
         super().__init__()

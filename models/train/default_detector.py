@@ -13,7 +13,7 @@ from fieldstation.models.train.export import FromPixels, export_onnx, write_bund
 from fieldstation.models.train.reference_images import reference_images
 
 SOURCE = "facebook/detr-resnet-50"
-HEIGHT, WIDTH = 480, 640
+HEIGHT, WIDTH = 416, 544  # a quarter cheaper than 480 by 640, for a few small, doubtful animals
 CATEGORIES = {
     "animal": ["bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"],
     "person": ["person"],
