@@ -31,26 +31,28 @@ LOOK_CUES = {
     "patch_closeness": (0.0, 1.0, 1.5),
 }
 MISS_CUES = {
-    "miss": (0.0, 0.0, 3.0),
+    "miss": (0.0, -0.5, 3.0),
     "plainness": (1.0, 1.0, 0.3),
-    "chances": (-0.4, -0.4, 0.5),
+    "their_encounters": (-0.3, -0.4, 0.5),
+    "own_encounters": (-1.5, -1.5, 0.5),
     "turned": (8.0, 8.0, 4.0),
 }
 MARK_CUES = {
-    "marks": (-3.5, -3.0, 4.0),
-    "over_chance": (4.0, 3.0, 3.0),
-    "over_rivals": (7.0, 6.0, 2.0),
+    "marks": (-3.0, -3.0, 4.0),
+    "over_chance": (5.0, 3.0, 3.0),
+    "over_rivals": (8.0, 6.0, 2.0),
     "second_photo": (0.5, 1.0, 1.5),
     "backing_look": (2.0, 0.0, 1.0),
 }
 CUES = LOOK_CUES | MISS_CUES | MARK_CUES
 _GENERAL, _USUAL, _SPREAD = np.array(list(CUES.values())).T
 # Being more alike must never count against a match, whatever a few trials suggest.
-_BOUNDS = [(None if name in ("miss", "marks", "chances") else 0, None) for name in CUES]
+_BOUNDS = [(None if name in ("miss", "marks") or name.endswith("encounters") else 0, None) for name in CUES]
 _TERMS = np.array([[name in cues for cues in (LOOK_CUES, MISS_CUES, MARK_CUES)] for name in CUES], float)
 WRONG_SHARE = 0.005  # of automatic decisions: half of the 1% promised, as trials are few
 LEAST_CONFIDENCE = 0.9
-SHARE_NEW = 1 / 3
+_QUERIES_FOR_EACH_POINT = 40  # few trials miss the look-alikes, so each point below 100% must be earned
+SHARE_NEW = 1 / 3  # assumed of the queries put to a labelled gallery
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Odds:
 
     weights: tuple[float, ...] = tuple(_GENERAL)
     confidence: float = 0.9
-    share_new: float = SHARE_NEW
+    share_new: float = 0.5  # a gallery with no labels is still being built
     queries: int = 0
     mean_reciprocal_rank: float = 0.0
 
@@ -123,7 +125,7 @@ def fit_odds(trials: Sequence[Trial]) -> Odds:
     # A query is tried once without its animal, and with it once or more. It counts once in all.
     queries = int((~known).sum())
     importance = np.where(known, (1 - SHARE_NEW) * queries / known.sum(), SHARE_NEW)
-    odds = Odds(tuple(_fit_weights(trials, importance).tolist()), queries=queries)
+    odds = Odds(tuple(_fit_weights(trials, importance).tolist()), share_new=SHARE_NEW, queries=queries)
     ranks = [_rank(odds, trial.evidence, trial.truth) for trial in trials if trial.truth is not None]
     odds = replace(odds, mean_reciprocal_rank=float(np.mean(1 / np.array(ranks))))
     answers = [best_answer(odds.probabilities(trial.evidence), trial.evidence) for trial in trials]
@@ -173,7 +175,8 @@ def safe_confidence(confidences: Floats, right: NDArray[np.bool_], importance: F
     weight = importance[order]
     errors = np.maximum(np.cumsum(weight * ~right[order]), np.cumsum(weight * (1 - confidences[order])))
     safe = confidences[order][errors <= WRONG_SHARE * np.cumsum(weight)]
-    return float(np.clip(safe.min(initial=1), LEAST_CONFIDENCE, 0.999))
+    least = max(LEAST_CONFIDENCE, 1 - importance.sum() / _QUERIES_FOR_EACH_POINT / 100)
+    return float(min(max(safe.min(initial=1), least), 0.999))
 
 
 def with_share_new(odds: Odds, batch: Sequence[Evidence]) -> Odds:

@@ -15,7 +15,7 @@ from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
 from fieldstation.models.identify.trials import MOST_TRIED, calibrate, fair_trial
-from fieldstation.models.identify.weighing import Query, Weighed, decide, weigh
+from fieldstation.models.identify.weighing import CROWD, PROVISIONAL, Query, Weighed, decide, weigh
 
 CROPS_FOR_EACH_FLANK = 12
 _HINTS_KEPT = 500
@@ -25,7 +25,7 @@ class Gallery:
     """The individuals of one species, described in one space. Use it from one thread at a time."""
 
     def __init__(self) -> None:
-        self.odds = Odds()
+        self.odds = Odds(confidence=PROVISIONAL)
         self._crops = Crops()
         self._roster = Roster(self._crops)
         self._kept: Counter[tuple[str, str | None]] = Counter()
@@ -139,6 +139,8 @@ class Gallery:
         if partner in self._crops.rows_of:
             individual = self._roster.name_of(self._crops.rows_of[partner][0])
             return Match("known", individual, 1.0, (Candidate(individual, 1.0, partner),), flank=flank)
+        if not odds.queries:
+            odds = odds.among(min((len(self.individuals) + 1) / CROWD, 1))
         return decide(weighed, odds, flaw(observation), not shows_enough(observation), flank)
 
 

@@ -26,11 +26,9 @@ from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
 from fieldstation.models.identify.trials import MOST_TRIED, calibrate, fair_trial
-from fieldstation.models.identify.weighing import Query, decide, weigh
+from fieldstation.models.identify.weighing import CROWD, PROVISIONAL, Query, decide, weigh
 
 BEYOND_DOUBT = 2.0  # times the chance score
-# Lower than a gallery's, because the risk is not hidden: it goes to the estimators as `false_new`.
-CONFIDENCE = 0.8
 _MOST_HINTS = 500
 
 
@@ -138,7 +136,7 @@ class _Season:
         tried = [one for unit in vouched for one in unit if fair_trial(one)][:MOST_TRIED]
         odds = calibrate(labelled, self._hints, tried, lambda one, _: self._comparisons.query([one]).scores)
         self._roster.look_through(labelled.lens)
-        return replace(odds, confidence=CONFIDENCE)
+        return replace(odds, confidence=PROVISIONAL)
 
     def _by_seniority(self) -> list[list[Observation]]:
         """A person's animals, then those that show the population's usual side, the most seen first."""
@@ -194,9 +192,14 @@ class _Season:
         scores = self._comparisons.query(usable).scores
         query = Query(best_first, scores, self._outsiders(scores, members))
         weighed = weigh(query, self._roster, self._hints, hidden)
-        odds = self._odds.among(min((len(self._roster.names) + 1) / (self._clear_sets + 1), 1))
+        odds = self._odds.among(min((len(self._roster.names) + 1) / max(self._clear_sets, CROWD), 1))
         flank = self._crops.flank(members[0].descriptions[0])
-        return decide(weighed, odds, flaw(best_first[0]), not shows_enough(best_first[0]), flank)
+        # Photos that matched each other have shown that they can match, however little each shows.
+        enough = (
+            shows_enough(best_first[0])
+            or len({one.encounter or one.key for one in usable if not one.partial}) > 1
+        )
+        return decide(weighed, odds, flaw(best_first[0]), not enough, flank)
 
     def _outsiders(self, scores: Mapping[int, float], members: Sequence[Observation]) -> list[float]:
         """The best score against each other set that is still to be placed."""

@@ -16,8 +16,9 @@ HALF_HIDDEN = 0.65  # of `Body.cut`
 CHANCE_SCORE = 7.0  # the pattern score that an animal's best few rivals commonly reach
 MATCHED = 1.3  # times the chance score
 # The fainter the markings, the likelier that two photos of one animal fail to match.
-_CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.5, 0.1, 0.04)
+_CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.6, 0.25, 0.15)
 _IMAGINED_PAIRS = 10
+UNCLEAR_MISS = 0.6  # the least chance of a miss for a crop that does not show enough
 
 
 def flaw(observation: Observation) -> str | None:

@@ -11,12 +11,15 @@ from fieldstation.models.identify.body import OTHER_VIEW, overlap, patch_likenes
 from fieldstation.models.identify.crops import Rows
 from fieldstation.models.identify.describe import Description
 from fieldstation.models.identify.observation import Candidate, Flank, Match, Observation
-from fieldstation.models.identify.quality import Hints
+from fieldstation.models.identify.quality import UNCLEAR_MISS, Hints, flaw, shows_enough
 from fieldstation.models.identify.roster import Lineup, Roster
 
 Cues = dict[str, Floats | float]
 
 RANKS = 5
+# The confidence asked while a catalogue builds itself. The risk is not hidden: the estimators are given it.
+PROVISIONAL = 0.8
+CROWD = 20  # with no labels, a population is taken to hold at least this many
 _SAME_ANGLE = 0.8  # cosine between two views
 _RIVALS = 3
 _MOST_POOLED = 12
@@ -185,12 +188,24 @@ def _miss_cues(query: Query, roster: Roster, seen: _Seen, best_view: Floats, hin
     encounters = roster.crops.facts["encounter"][seen.rows] + 1j * seen.owners
     _, which, frames = np.unique(encounters, return_inverse=True, return_counts=True)
     theirs = np.add.reduceat(overlap(seen.views) / frames[which], seen.starts)
-    own = len({observation.encounter or observation.key for observation in query.observations})
+    own = (
+        len(
+            {
+                observation.encounter or observation.key
+                for observation in query.observations
+                if not flaw(observation)
+            }
+        )
+        or 1
+    )
     miss = hints.miss_chance(max(one.contrast for one in query.descriptions))
+    if not any(map(shows_enough, query.observations)):
+        miss = max(miss, UNCLEAR_MISS)
     return {
         "miss": 1.0,
         "plainness": np.log(miss),
-        "chances": np.log(np.maximum(own * theirs, 1)),
+        "their_encounters": np.log(np.maximum(theirs, 1)),
+        "own_encounters": np.log(own),
         # Another angle makes a miss likelier, up to a certainty.
         "turned": np.clip(_SAME_ANGLE - best_view, 0, -np.log(miss) / CUES["turned"][0]),
     }
@@ -201,7 +216,9 @@ def _mark_cues(marks: Floats, outsiders: Sequence[float], chance_score: float) -
         return np.log(np.maximum(scores / chance_score, _SLIGHTEST))
 
     best, second = over_chance(marks).T
-    rivals = _rivals(np.append(best, over_chance(np.array(outsiders))), 0.0)[: len(best)]
+    everyone = np.append(best, over_chance(np.array(outsiders)))
+    # A few animals' best is lower than a crowd's, so chance stands in for those that are missing.
+    rivals = _rivals(everyone, 0.0)[: len(best)] * min(len(everyone) / CROWD, 1)
     return {
         "marks": 1.0,
         "over_chance": best,
@@ -210,9 +227,9 @@ def _mark_cues(marks: Floats, outsiders: Sequence[float], chance_score: float) -
     }
 
 
-def decide(weighed: Weighed, odds: Odds, flaw: str | None, partial: bool, flank: Flank | None) -> Match:
-    """`flaw` says what is wrong with the crops, if anything; then the answer is always unsure."""
-    probabilities = odds.probabilities(weighed.evidence, strength=_FLAWED_STRENGTH if flaw else 1.0)
+def decide(weighed: Weighed, odds: Odds, fault: str | None, partial: bool, flank: Flank | None) -> Match:
+    """`fault` says what is wrong with the crops, if anything; then the answer is always unsure."""
+    probabilities = odds.probabilities(weighed.evidence, strength=_FLAWED_STRENGTH if fault else 1.0)
     order = np.argsort(-probabilities[: len(weighed.names)], kind="stable")[:RANKS]
     candidates = tuple(
         Candidate(weighed.names[at], float(probabilities[at]), weighed.vias[at]) for at in order
@@ -221,7 +238,7 @@ def decide(weighed: Weighed, odds: Odds, flaw: str | None, partial: bool, flank:
     individuals = float(weighed.evidence.counts.sum())
     prior_odds = individuals * odds.share_new / (1 - odds.share_new) if individuals else None
     common = (candidates, float(probabilities[-1]), prior_odds, flank)
-    reason = flaw or _doubt(answer is None, probability >= odds.confidence, partial, weighed.other_side_only)
+    reason = fault or _doubt(answer is None, probability >= odds.confidence, partial, weighed.other_side_only)
     if reason:
         return Match("unsure", None, candidates[0].probability if candidates else 0.0, *common, reason)
     if answer is None:
