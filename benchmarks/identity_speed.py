@@ -51,10 +51,9 @@ def large_gallery(labelled: Labelled, small: Gallery, crops: Sequence[Pixels], c
     seconds = side_by_side(
         {name: partial(ask, one, describer, crops) for name, one in (("small", small), ("large", large))}
     )
-    print(
-        f"  a query takes {1000 * seconds['large'] / len(crops):.0f} ms, {seconds['large'] / seconds['small']:.2f} times "
-        f"that against {len(labelled)}; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
-    )
+    large_ms, ratio = 1000 * seconds["large"] / len(crops), seconds["large"] / seconds["small"]
+    print(f"  a query takes {large_ms:.0f} ms, {ratio:.2f} times that against {len(labelled)}")
+    print(f"  peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
 def against_peers(gallery: Gallery, crops: Sequence[Pixels], cores: Sequence[int]) -> None:

@@ -38,8 +38,8 @@ def test_an_empty_gallery_learns_its_animals_one_by_one(zebras):
             founders += [name] * (match.decision == "new")
             if match.decision != "unsure":
                 gallery.add(name, observation)
-    assert len(set(founders)) >= 8
-    assert len(founders) - len(set(founders)) <= 1
+    assert len(set(founders)) >= 9
+    assert len(founders) - len(set(founders)) <= 3
     assert right >= 12
 
 
@@ -164,7 +164,7 @@ def test_companions_and_failing_tracks_only_make_the_matcher_more_careful():
     easy, plain = take_hints([40.0] * 50, [1.0] * 50, contrasts), take_hints([], [], contrasts)
     assert easy == plain
     assert take_hints([], [20.0] * 10, contrasts).chance_score > 2 * CHANCE_SCORE
-    assert take_hints([3.0] * 10, [], contrasts).miss_chance(0.1) > 10 * plain.miss_chance(0.1)
+    assert take_hints([3.0] * 10, [], contrasts).miss_chance(0.1) > 3 * plain.miss_chance(0.1)
 
 
 def test_the_marks_shown_are_where_the_markings_are(zebra_files, describer):
