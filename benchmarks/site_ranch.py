@@ -49,9 +49,9 @@ def top_scores(detector: Detector, files: list[Path]) -> dict[str, np.ndarray]:
     }
 
 
-def report(name: str, detector: Detector, files: list[Path], animal: np.ndarray, scored: np.ndarray) -> None:
+def report(name: str, detector: Detector, files: list[Path], animal: np.ndarray) -> None:
     for method, scores in top_scores(detector, files).items():
-        animals, empties = scores[scored & animal], np.sort(scores[scored & ~animal])
+        animals, empties = scores[animal], np.sort(scores[~animal])
         print(
             f"{name}, {method}: finds {(animals >= detector.threshold).mean():.1%} of {len(animals)} and "
             "flags "
@@ -110,7 +110,7 @@ def zebras(folder: Path) -> None:
     for card in sorted((folder / "cards").iterdir()):
         files = find_media(card)
         animal = np.array([any(file.as_posix().endswith(name) for name in occupied) for file in files])
-        report(card.name, detector, files, animal, np.ones(len(files), bool))
+        report(card.name, detector, files, animal)
 
 
 def main() -> None:
@@ -126,16 +126,17 @@ def main() -> None:
         np.array([row[1] for row in rows]),
     )
     scored = (np.arange(len(files)) + 4) // 100 % 2 == 1
+    held_out = [files[index] for index in np.flatnonzero(scored)], names[scored] != "empty"
     with tempfile.TemporaryDirectory() as scratch:
         if "general" in args.parts:
-            report("General detector", Detector(default_detector()), files, names != "empty", scored)
+            report("General detector", Detector(default_detector()), *held_out)
         if "site" in args.parts:
             footage, out = Path(scratch, "footage"), args.out or Path(scratch, "site")
             footage.mkdir()
             for index in np.flatnonzero(~scored):
                 shutil.copyfile(files[index], footage / files[index].name)
             print(train_detector(footage, out, args.minutes))
-            report("Site detector", Detector(open_bundle(out)), files, names != "empty", scored)
+            report("Site detector", Detector(open_bundle(out)), *held_out)
         if "species" in args.parts:
             for choice in ("first", "spread"):
                 print(f"Examples: {choice}")

@@ -54,6 +54,11 @@ def detect_in_tiles(
     is_cut = cut_sides.any(axis=1)
     whole, pieces = found.select(~is_cut), found.select(is_cut)
     covered = (_covers(pieces, whole) & (source[~is_cut] != source[is_cut, None])).any(axis=1)
+    # A piece that lies well inside another tile was in plain view there. If that tile saw nothing, it is an
+    # artefact of the edge.
+    parts_of_frame = np.array([tile for tile in tiles if tile != (0, 0, width, height)], np.float32)
+    grown = pieces.boxes + 2 * reach[is_cut] * cut_sides[is_cut] * np.array([-1, -1, 1, 1], np.float32)
+    covered |= (shares_inside(grown, parts_of_frame) > 0.999).any(axis=1)
     mended = _mend(pieces.select(~covered), cut_sides[is_cut][~covered], source[is_cut][~covered])
     larger = areas(mended.boxes) > areas(mended.boxes)[:, None]
     mended = mended.select(~(_covers(mended, mended) & larger).any(axis=1))

@@ -45,6 +45,18 @@ def test_neighbours_along_a_seam_stay_apart():
     assert sorted(found.boxes.tolist()) == sorted(white_patches(pixels).boxes.tolist())
 
 
+def test_a_sliver_on_a_tiles_edge_is_no_animal():
+    def sees_its_right_edge(tile):
+        return Detections.of([[90, 10, 96, 60]], [0.9], [0], [0])
+
+    found = detect_in_tiles(
+        sees_its_right_edge, np.zeros((96, 160, 3), np.uint8), tile_grid(160, 96, 96, 96, 20)
+    )
+    assert found.boxes.tolist() == [
+        [154, 10, 160, 60]
+    ]  # this one is at the frame's edge, which cuts nothing off
+
+
 def test_zoom_is_found_for_small_animals_in_a_large_frame(data):
     frame = read_photo(data / "drone/cattle-stills/show02.jpg", shrink_to=1000)
     tiled = TiledDetector(Detector(default_detector()))
