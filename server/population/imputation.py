@@ -27,6 +27,9 @@ _SHAPE_PRIOR = np.array([100, 2, 2, 1, 1, 0.5, 0.25, 0.1])
 # the unsure sightings. By how much is drawn too; otherwise such sightings would pass for many unseen animals.
 _BOOSTS = np.array([1, 2, 4, 8, 16])
 _BOOST_PRIOR = np.array([2, 2, 2, 1, 1])
+# A matcher's smallest probabilities are its least exact, and each merger makes the next look likelier. So the
+# survey may raise the odds against an individual that was clearly new only so many times.
+_CLEARLY_NEW, _MOST_OVERRULED = 0.75, 4
 _TINY = 1e-200
 
 
@@ -278,9 +281,11 @@ def _room(links: Links, state: _State) -> np.ndarray:
     inside = seen * shape + len(links.node) - unsure
     founding = spare[:, 1:] * np.exp(-np.diff(_of_unsure(spare * shape * boost, inside, loose, unsure)))
     joining = unseen * boost + np.maximum(loose - is_new, 0) / shape
-    return np.where(
-        links.doubtful >= links.catalogued, joining, np.take_along_axis(founding, is_new.astype(int), axis=1)
+    room = np.where(
+        links.doubtful >= links.catalogued, joining, np.take_along_axis(founding, is_new * 1, axis=1)
     )
+    clearly_new = (links.doubtful < links.founders) & (links.new > _CLEARLY_NEW)
+    return np.where(clearly_new, np.fmax(room, links.prior_odds_new / _MOST_OVERRULED), room)
 
 
 def _group_strangers(
