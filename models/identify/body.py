@@ -85,7 +85,7 @@ def _foreground(
     return mask
 
 
-def overlap(view_cosines: Vectors) -> Vectors:
+def overlap(view_cosines: NDArray[np.float64]) -> NDArray[np.float64]:
     """The chance that two photos show the same side, if they are of one animal."""
     return np.clip((view_cosines - OTHER_VIEW) / (SAME_VIEW - OTHER_VIEW), LEAST_OVERLAP, 1)
 

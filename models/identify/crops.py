@@ -1,14 +1,14 @@
 """The crops that queries are compared with: what is kept of each, the shortlist, and the vetoes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES
+from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES, SAME_VIEW
 from fieldstation.models.identify.describe import THUMBNAIL_SIDE, Description
 from fieldstation.models.identify.embedder import Vectors, unit
 from fieldstation.models.identify.index import PatternIndex, Spool
@@ -17,7 +17,7 @@ from fieldstation.models.identify.observation import Flank, Observation
 Rows = NDArray[np.intp]
 NO_ROWS = np.zeros(0, np.intp)
 
-BY_PATTERN, BY_LOOK = 32, 6  # how many crops each cue puts on the shortlist
+BY_PATTERN, BY_LOOK = 24, 4  # how many crops each cue puts on the shortlist
 FOR_EACH_OWNER = 3
 TOP_SPEED_M_PER_S = 17.0  # 60 km/h, kept up
 CLOCK_ERROR_S = 300.0
@@ -135,6 +135,10 @@ class Crops:
         """Which of `rows` are of the same encounter as `row`, or look like the next frame of it."""
         alike = thumbnail_likeness(self.facts["thumbnail"][[row]], self.facts["thumbnail"][rows])[0]
         return (alike > NEAR_DUPLICATE) | (self.facts["encounter"][rows] == self.facts["encounter"][row])
+
+    def same_view(self, row: int, rows: Sequence[int]) -> list[int]:
+        views = self.facts["view"][[row, *rows]].astype(np.float32)
+        return [other for other, cosine in zip(rows, views[1:] @ views[0], strict=True) if cosine > SAME_VIEW]
 
     def flank(self, query: Description) -> Flank | None:
         """The side that it shows. The head is missed now and then, so photos of like view have a say."""

@@ -19,6 +19,8 @@ from fieldstation.models.identify.weighing import CROWD, PROVISIONAL, Query, Wei
 
 CROPS_FOR_EACH_FLANK = 12
 _HINTS_KEPT = 500
+_STRANGERS_EACH = 8
+_SHORTLIST_LEAD = 1.3  # of shortlisted strangers' scores over those of strangers picked at random
 
 
 class Gallery:
@@ -31,6 +33,7 @@ class Gallery:
         self._kept: Counter[tuple[str, str | None]] = Counter()
         self._same: deque[float] = deque(maxlen=_HINTS_KEPT)
         self._different: deque[float] = deque(maxlen=_HINTS_KEPT)
+        self._strangers: list[float] = []
         self._partners: dict[str, str] = {}
 
     @classmethod
@@ -104,17 +107,23 @@ class Gallery:
         return list(dict.fromkeys(self._crops.keys[row] for row in order))
 
     def _store(self, individual: str, observation: Observation) -> None:
-        self._roster.assign(individual, self._crops.add(observation))
+        rows = self._crops.add(observation)
+        self._roster.assign(individual, rows)
         self._same += track_scores(observation)
-        companions = self._crops.beside(observation).tolist()
-        if others := [row for row in companions if self._roster.name_of(row) != individual]:
-            patterns = [self._crops.patterns[row] for row in others]
-            self._different.append(float(link(observation.descriptions[0].pattern, patterns).scores.max()))
+
+        def scores(among: Iterable[int]) -> list[float]:
+            patterns = [self._crops.patterns[row] for row in among if self._roster.name_of(row) != individual]
+            return link(observation.descriptions[0].pattern, patterns).scores.tolist() if patterns else []
+
+        self._different += sorted(scores(self._crops.beside(observation).tolist()))[-1:]
+        if len(self._strangers) < _HINTS_KEPT:
+            earlier = range(0, rows[0], 1 + rows[0] // _STRANGERS_EACH)
+            self._strangers += [_SHORTLIST_LEAD * s for s in scores(self._crops.same_view(rows[0], earlier))]
         if observation.paired_with:
             self._partners[observation.paired_with] = observation.key
 
     def _hints(self) -> Hints:
-        return take_hints(self._same, self._different, self._crops.contrasts)
+        return take_hints(self._same, self._different, self._strangers, self._crops.contrasts)
 
     def _compare(self, observation: Observation, hidden: Rows) -> dict[int, float]:
         scores: dict[int, float] = {}

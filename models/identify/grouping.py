@@ -70,9 +70,9 @@ class _Season:
         self._comparisons, self._crops = comparisons, comparisons.crops
         self._bonds = Bonds(comparisons, decided)
         self._given = self._bonds.sets()  # before the machine has joined any
-        different = self._different_scores(decided)
-        self._join_sure_matches(take_hints([], different, self._crops.contrasts))
-        self._hints = take_hints(self._same_scores(), different, self._crops.contrasts)
+        different, others = self._different_scores(decided), self._shortlisted_scores()
+        self._join_sure_matches(take_hints([], different, others, self._crops.contrasts))
+        self._hints = take_hints(self._same_scores(), different, others, self._crops.contrasts)
         self._roster = Roster(self._crops)
         self._odds = self._calibrate()
         self._sets = self._by_seniority()
@@ -90,6 +90,12 @@ class _Season:
         matches = {key: match for unit in self._given for key, match in self._matches(unit, founded).items()}
         false_new = {str(match.individual): 1 - match.probability for match in founded.values()}
         return Grouping(dict(sorted(matches.items())), false_new)
+
+    def _shortlisted_scores(self) -> list[float]:
+        scores = self._comparisons.scores
+        rows = range(0, len(self._crops), 1 + len(self._crops) // _MOST_HINTS)
+        later = ((row, [other for other in scores[row] if other > row]) for row in rows)
+        return [scores[row][other] for row, others in later for other in self._crops.same_view(row, others)]
 
     def _different_scores(self, decided: Sequence[Decided]) -> list[float]:
         pairs = {(word.key, word.other) for word in decided if word.kind == "different"}
@@ -168,7 +174,7 @@ class _Season:
         name, first = self._bonds.name(members[0].key), _founder(members)
         match = self._match(members, NO_ROWS)
         if name:
-            match = Match("new", name, 1.0, flank=match.flank)
+            match = Match("new", name, 1.0, probability_new=1.0, flank=match.flank)
         elif match.decision == "known":
             if self._is_vouched(members) or not all(one.partial for one in members):
                 self._roster.assign(str(match.individual), self._comparisons.rows(members))

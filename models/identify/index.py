@@ -17,6 +17,7 @@ from fieldstation.models.identify.pattern import PATTERN_BYTES, WIDTH, Pattern
 _IN_MEMORY_BYTES = 32 << 20
 _NEIGHBOURS = 12
 _MOST_CELLS, _CELLS_SEARCHED = 512, 6
+_POINTS_SEARCHED = 60_000  # for each keypoint, so that a query's time levels off in a large gallery
 _TRAINING_POINTS = 20_000
 _LEAST_POINTS = 1000
 _BATCH = 256
@@ -69,9 +70,8 @@ class PatternIndex:
         usable = (found >= 0) & ~np.isin(found, hidden)
         usable &= usable.cumsum(axis=1) <= _NEIGHBOURS
         crowd = np.where(usable, cosines, 2).min(axis=1, keepdims=True)
-        return np.bincount(
-            found[usable], cosines[usable] - crowd.repeat(found.shape[1], 1)[usable], self._count
-        )
+        leads = np.where(usable, cosines, crowd) - crowd
+        return np.bincount(found[usable], leads[usable], self._count).astype(np.float64)
 
     def _catch_up(self) -> None:
         """Index what was added. The cells are laid out afresh each time the points grow fourfold."""
@@ -82,6 +82,7 @@ class PatternIndex:
             descriptors, owners = _used(self[row] for row in range(start, min(start + _BATCH, self._count)))
             self._index.add_with_ids(descriptors, owners + start)
         self._indexed = self._count
+        self._index.nprobe = int(np.clip(_POINTS_SEARCHED * cells // self._points, 1, _CELLS_SEARCHED))
 
     def _trained(self, cells: int) -> Any:
         sample: list[Vectors] = []
@@ -89,11 +90,10 @@ class PatternIndex:
             sample.append(_used([self[row]])[0][:: 1 + min(self._points // _TRAINING_POINTS, 5)])
             if sum(map(len, sample)) >= _TRAINING_POINTS:
                 break
-        index = faiss.index_factory(WIDTH, f"IVF{cells},PQ{WIDTH // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(WIDTH, f"IVF{cells},PQ{WIDTH // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
         for clustering in (index.cp, index.pq.cp):
             clustering.niter, clustering.min_points_per_centroid = 5, 1
         index.train(np.concatenate(sample))
-        index.nprobe = _CELLS_SEARCHED
         return index
 
 

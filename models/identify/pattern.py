@@ -1,7 +1,7 @@
 """A coat's pattern as keypoints with short descriptors, and the geometric check between two patterns."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ WIDTH = 64
 PATTERN_BYTES = POINTS * (4 + WIDTH)
 _LEVELS = 254  # no part of a whitened unit vector comes near a half
 _LINKS = 80
+_AT_ONCE = 4  # patterns; more would leave the CPU's cache
 # In body sizes. Links nearer than _NEAR see the same marking; those beyond _FAR are bent apart by posture.
 _NEAR, _FAR, _SLACK = 0.08, 0.6, 0.02
 _STRETCH, _BEND = 0.5, 0.15  # how much two links may disagree for their distance: at first, and once aligned
@@ -115,9 +116,8 @@ def link(pattern: Pattern, others: Sequence[Pattern]) -> Links:
         own, theirs, weights[row] = _mutual_pairs(descriptors, other.descriptors)
         links.own[row], links.theirs[row] = points[own], other.places[theirs]
     weights /= 1 + (abs(links.own - links.theirs) / _OFF_CENTRE) ** 4
-    for start in range(0, len(others), 4):  # a few at a time, to stay in the CPU's cache
-        few = slice(start, start + 4)
-        links.support[few] = _support(links.own[few], links.theirs[few], weights[few])
+    if others:
+        links.support[:] = _support(links.own, links.theirs, weights)
     return links
 
 
@@ -126,25 +126,32 @@ def _mutual_pairs(own: Vectors, theirs: Vectors) -> tuple[NDArray[np.intp], NDAr
     mates = cosines.argmax(axis=1)
     best = cosines[np.arange(POINTS), mates]
     # A keypoint that resembles much of the other coat has to match the better.
-    spreads = (np.einsum("ij,ij->i", cosines, cosines), np.einsum("ij,ij->j", cosines, cosines)[mates])
-    chance = sum(np.sqrt(spread / POINTS) for spread in spreads) - 0.1
-    weights = np.maximum(best - np.maximum(chance, 0.1), 0) ** 3 * (best >= cosines.max(axis=0)[mates])
+    spreads = (np.vecdot(cosines, cosines), np.einsum("ij,ij->j", cosines, cosines)[mates])
+    chance = np.sqrt(spreads[0] / POINTS) + np.sqrt(spreads[1] / POINTS) - 0.1
+    excess = np.maximum(best - np.maximum(chance, 0.1), 0) * (best >= cosines.max(axis=0)[mates])
+    weights = excess * excess * excess
     kept = np.argpartition(-weights, _LINKS)[:_LINKS]
     return mates[kept], kept, weights[kept]
 
 
 def _support(own: Points, theirs: Points, weights: Vectors) -> Vectors:
-    length = np.sqrt(np.minimum(_gaps_squared(own), _gaps_squared(theirs)))
-    counted = np.minimum(length / _NEAR, 1) * (length < _FAR)
+    batches = [slice(start, start + _AT_ONCE) for start in range(0, len(own), _AT_ONCE)]
+    lengths = [np.sqrt(np.minimum(_gaps_squared(own[few]), _gaps_squared(theirs[few]))) for few in batches]
+    counted = [np.minimum(length / _NEAR, 1) * (length < _FAR) for length in lengths]
 
-    def agreement(moves: Points, tolerance: float) -> Vectors:
-        return np.maximum(1 - _gaps_squared(moves) / (_SLACK + tolerance * length) ** 2, 0) * counted
+    def agreements(moves: Points, tolerance: float) -> Iterator[tuple[slice, Vectors]]:
+        for few, length, count in zip(batches, lengths, counted, strict=True):
+            strain = _gaps_squared(moves[few]) / np.square(_SLACK + tolerance * length)
+            yield few, np.maximum(1 - strain, 0) * count
 
-    rough = agreement(theirs - own, _STRETCH)
-    trust = weights * (rough @ weights[..., None])[..., 0]
-    trust *= (rough @ trust[..., None])[..., 0]
+    trust, support = weights.copy(), weights.copy()
+    for few, agreement in agreements(theirs - own, _STRETCH):
+        for _ in range(2):
+            trust[few] *= (agreement @ trust[few, :, None])[..., 0]
     left = _after_alignment(own, theirs, trust / (trust.max(axis=1, keepdims=True) + 1e-20) + 1e-6)
-    return weights * (agreement(left, _BEND) @ weights[..., None])[..., 0]
+    for few, agreement in agreements(left, _BEND):
+        support[few] *= (agreement @ weights[few, :, None])[..., 0]
+    return support
 
 
 def _after_alignment(own: Points, theirs: Points, trust: Vectors) -> Points:

@@ -13,7 +13,9 @@ from fieldstation.models.identify.pattern import link
 SMALLEST_BODY_PX = 48
 BLURRED, SOFT = 0.36, 0.48  # of `Coat.sharpness`
 HALF_HIDDEN = 0.65  # of `Body.cut`
-CHANCE_SCORE = 7.0  # the pattern score that an animal's best few rivals commonly reach
+# The pattern score that an animal's best few rivals commonly reach. Until it is measured, that of stripes.
+CHANCE_SCORE = 7.0
+_CHANCE_RANGE, _RIVAL_OVER_MEDIAN = (1.0, 9.0), 1.7
 MATCHED = 1.3  # times the chance score
 # The fainter the markings, the likelier that two photos of one animal fail to match.
 _CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.6, 0.25, 0.15)
@@ -61,14 +63,19 @@ class Hints:
         return max(float(by_contrast), self.least_miss)
 
 
-def take_hints(same: Sequence[float], different: Sequence[float], contrasts: Floats) -> Hints:
-    """From the pattern scores of pairs known to be the `same` animal and `different` ones.
+def take_hints(
+    same: Sequence[float], different: Sequence[float], others: Sequence[float], contrasts: Floats
+) -> Hints:
+    """From the pattern scores of pairs known to be the `same` animal or `different` ones, and of `others`.
 
-    Frames of one track are easier than a later visit, and companions are not the closest rivals, so such
-    pairs can only make the matcher more careful.
+    `others` show one side and are mostly of different animals; they set the chance score, which is high for
+    stripes and low for spots. Frames of one track are easier than a later visit, and companions are not the
+    closest rivals, so the known pairs can only make the matcher more careful.
     """
-    chance_score = float(np.quantile([*different, *[CHANCE_SCORE] * _IMAGINED_PAIRS], 0.9))
-    chance_score = max(chance_score, CHANCE_SCORE)
+    level = np.clip(_RIVAL_OVER_MEDIAN * np.median(others), *_CHANCE_RANGE) if others else CHANCE_SCORE
+    belief = len(others) / (len(others) + _IMAGINED_PAIRS)
+    chance_score = float(level**belief * CHANCE_SCORE ** (1 - belief))
+    chance_score = max(chance_score, float(np.quantile([*different, *[chance_score] * _IMAGINED_PAIRS], 0.9)))
     missed = sum(score < MATCHED * chance_score for score in same)
     usual = float(np.median(contrasts)) if len(contrasts) else 1.0
     return Hints(chance_score, missed / (len(same) + _IMAGINED_PAIRS), usual)

@@ -161,10 +161,10 @@ def test_a_description_survives_storage_and_a_cut_one_is_refused(zebras):
 
 def test_companions_and_failing_tracks_only_make_the_matcher_more_careful():
     contrasts = np.array([0.1])
-    easy, plain = take_hints([40.0] * 50, [1.0] * 50, contrasts), take_hints([], [], contrasts)
+    easy, plain = take_hints([40.0] * 50, [1.0] * 50, [], contrasts), take_hints([], [], [], contrasts)
     assert easy == plain
-    assert take_hints([], [20.0] * 10, contrasts).chance_score > 2 * CHANCE_SCORE
-    assert take_hints([3.0] * 10, [], contrasts).miss_chance(0.1) > 3 * plain.miss_chance(0.1)
+    assert take_hints([], [20.0] * 10, [], contrasts).chance_score > 2 * CHANCE_SCORE
+    assert take_hints([3.0] * 10, [], [], contrasts).miss_chance(0.1) > 3 * plain.miss_chance(0.1)
 
 
 def test_the_marks_shown_are_where_the_markings_are(zebra_files, describer):
@@ -177,3 +177,10 @@ def test_the_marks_shown_are_where_the_markings_are(zebra_files, describer):
     lines, heat = np.split(picture.astype(int), 2)
     assert (lines[..., 0] - lines[..., 2] > 200).sum() > 1000
     assert (heat[..., 0] - heat[..., 2] > 60).any()
+
+
+def test_the_chance_score_follows_the_coat_once_there_are_pairs_enough():
+    def chance(others):
+        return take_hints([], [], others, np.array([0.1])).chance_score
+
+    assert chance([0.2] * 200) < 1.2 < 4 < chance([0.2] * 2) < chance([4.0] * 200) < chance([30.0] * 200) < 9

@@ -6,6 +6,8 @@ import pytest
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.photos import read_photo
+from fieldstation.models.defaults import default_detector
+from fieldstation.models.detect.detector import Detector
 from fieldstation.models.identify import comparisons
 from fieldstation.models.identify.grouping import group_observations
 from fieldstation.models.identify.observation import Decided, Observation
@@ -89,6 +91,20 @@ def test_right_flanks_found_nobody_until_a_paired_camera_links_them(season, mirr
     rights[0] = replace(rights[0], paired_with=f"{name}/0")
     found = individuals(group_observations(season + rights, evidence=evidence))
     assert found["right/0"] == found["right/1"] == found[f"{name}/0"] is not None
+
+
+def test_paired_cameras_and_rosettes_make_one_jaguar_of_four_photos(data, describer):
+    detector, observations = Detector(default_detector()), []
+    for night in ("20051003_1721", "20051029_0045"):
+        for camera, facing in ((5, 10), (10, 5)):
+            photo = read_photo(data / f"traps/cards/jaguars/RL {camera}_{night}.jpg", 1200)
+            box = detector.detect(photo).boxes[0]
+            crop = cv2.getRectSubPix(photo, (1.1 * (box[2:] - box[:2])).astype(int), (box[:2] + box[2:]) / 2)
+            described = (describer.describe(crop),)
+            observations.append(Observation(f"{night}/{camera}", described, paired_with=f"{night}/{facing}"))
+    grouping = group_observations(observations)
+    assert len(set(individuals(grouping).values())) == len(grouping.false_new) == 1
+    assert {match.flank for match in grouping.matches.values()} >= {"left", "right"}
 
 
 def test_a_species_with_no_markings_is_unsure_and_not_a_crowd(data, describer):
