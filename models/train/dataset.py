@@ -67,54 +67,52 @@ class Dataset:
 def checked_dataset(labels: Labels, data: Path) -> Dataset:
     """Name every fault, leave the faulty pictures out, and refuse labels that are mostly faults."""
     problems = list(labels.problems)
-    sound = []
-    for picture in labels.pictures:
-        if fault := label_fault(picture):
-            problems.append(f"{picture.name}: {fault}")
-        else:
-            sound.append(
-                replace(
-                    picture,
-                    boxes=picture.boxes.clip(0, np.array([picture.width, picture.height] * 2, np.float32)),
-                )
-            )
-    seen = [
-        (picture, cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).astype(np.int16))
-        for picture, pixels in progress(read_pictures(sound, problems, 256), "Checking pictures", len(sound))
-    ]
-    faulty = len(problems)
-    if not any(picture.split == VALIDATION for picture, _ in seen):
-        held = _later_pictures([picture for picture, _ in seen if picture.split == TRAIN])
-        seen = [(replace(p, split=VALIDATION) if p.name in held else p, thumbnail) for p, thumbnail in seen]
-    pictures = _without_copies(seen, problems)
-    if not any(
-        picture.split == VALIDATION for picture in pictures
-    ):  # the validation set was the training set
-        held = _later_pictures([picture for picture in pictures if picture.split == TRAIN])
-        pictures = [replace(p, split=VALIDATION) if p.name in held else p for p in pictures]
-    train, validation, test = (
-        [p for p in pictures if p.split == split] for split in (TRAIN, VALIDATION, TEST)
-    )
+    seen = _sound_pictures(labels.pictures, problems)
+    faults, looks = len(problems), {picture.name: short_hash(small.tobytes()) for picture, small in seen}
+    assigned = _with_validation([picture for picture, _ in seen])
+    distinct = _without_copies([(p, small) for p, (_, small) in zip(assigned, seen, strict=True)], problems)
+    pictures = _with_validation(distinct)  # again, in case the validation set was the training set
+    train, validation, test = ([p for p in pictures if p.split == s] for s in (TRAIN, VALIDATION, TEST))
     classes = _learnable_classes(labels.classes, train, pictures, problems)
     for problem in problems[:PROBLEMS_SHOWN]:
         notice(problem)
     if len(problems) > PROBLEMS_SHOWN:
         notice(f"... and {len(problems) - PROBLEMS_SHOWN} more, all in the result's `problems`.")
-    with_animals = sum(picture.has_animals for picture in train + validation)
-    if (
-        faulty > len(seen)
-        or with_animals < FEWEST_PICTURES
-        or not any(p.has_animals for p in validation)
-        or not classes
-    ):
+    if faults > len(seen):
         raise InputError(
-            f"{data}: {faulty} faults, and {with_animals} sound pictures with animals. Training needs at "
-            "least "
-            f"{FEWEST_PICTURES}, in two encounters or more and some in the validation split, and more "
-            "sound pictures than faults. " + " ".join(problems[:3])
+            f"{data}: {faults} faults, and only {len(seen)} sound pictures. First: {problems[0]}"
         )
-    looks = {picture.name: short_hash(thumbnail.tobytes()) for picture, thumbnail in seen}
+    taught, held_out = (sum(picture.has_animals for picture in split) for split in (train, validation))
+    if not taught or not held_out or taught + held_out < FEWEST_PICTURES:
+        raise InputError(
+            f"{data}: has {taught} pictures of animals to learn from and {held_out} to check on. "
+            f"Training needs {FEWEST_PICTURES} in all, from two encounters or more."
+        )
     return Dataset(train, validation, test, classes, labels.parts, labels.edges, problems, looks)
+
+
+def _sound_pictures(
+    pictures: Sequence[LabelledPicture], problems: list[str]
+) -> list[tuple[LabelledPicture, np.ndarray]]:
+    """Those with good labels and readable pixels, each with a thumbnail."""
+    sound = []
+    for picture in pictures:
+        if fault := label_fault(picture):
+            problems.append(f"{picture.name}: {fault}")
+        else:
+            limits = np.array([picture.width, picture.height] * 2, np.float32)
+            sound.append(replace(picture, boxes=picture.boxes.clip(0, limits)))
+    return [
+        (picture, cv2.resize(pixels, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).astype(np.int16))
+        for picture, pixels in progress(read_pictures(sound, problems, 256), "Checking pictures", len(sound))
+    ]
+
+
+def _with_validation(pictures: list[LabelledPicture]) -> list[LabelledPicture]:
+    if any(picture.split == VALIDATION for picture in pictures):
+        return pictures
+    held = _later_pictures([picture for picture in pictures if picture.split == TRAIN])
+    return [replace(p, split=VALIDATION) if p.split == TRAIN and p.name in held else p for p in pictures]
 
 
 def spread_evenly(items: Sequence[Item], count: int) -> list[Item]:
