@@ -4,6 +4,8 @@ import resource
 import sys
 import tempfile
 import time
+from multiprocessing import TimeoutError as Unfinished
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +68,16 @@ def from_photos(photos, gcp):
 def speed(args):
     for name in args.sets:
         photos, gcp = (part and args.data / part for part in SETS[name])
-        we, they = timed(from_photos, photos, gcp), timed(defaults, photos)
-        for label, (registered, seconds, cpu_s) in (("ours", we), ("pycolmap's defaults", they)):
-            print(f"{name}, {label}: {registered} registered in {seconds:.1f} s ({cpu_s:.1f} CPU s)")
+        we = timed(from_photos, photos, gcp)
+        print(f"{name}, ours: {we[0]} registered in {we[1]:.1f} s ({we[2]:.1f} CPU s)", flush=True)
+        with get_context("spawn").Pool(1) as pool:
+            pool.apply(time.time)  # starting up is not theirs to pay for
+            try:
+                they = pool.apply_async(timed, (defaults, photos)).get(args.give_up and args.give_up * we[1])
+            except Unfinished:
+                print(f"  pycolmap's defaults were not done in {args.give_up:g} times as long", flush=True)
+                continue
+        print(f"  pycolmap's defaults: {they[0]} registered in {they[1]:.1f} s ({they[2]:.1f} CPU s)")
         print(f"  {they[1] / we[1]:.1f}x as fast ({they[2] / we[2]:.1f}x by CPU time)", flush=True)
 
 
@@ -120,6 +129,9 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("stages", nargs="*", default=list(stages), help=f"of {', '.join(stages)}")
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=list(SETS))
+    parser.add_argument(
+        "--give-up", type=float, help="on pycolmap's defaults, after this many times our time"
+    )
     args = parser.parse_args()
     for stage in args.stages:
         stages[stage](args)

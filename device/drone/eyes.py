@@ -88,7 +88,7 @@ class Eyes:
 def without_nested(found: Detections) -> Detections:
     """Of two boxes of which one lies mostly inside the other, the better.
 
-    From above, animals do not hide each other, so the other box is a part of one animal or a clump of several.
+    From above, animals do not hide each other, so the other box is a part or a clump.
     """
     inside = shares_inside(found.boxes, found.boxes)
     nested = (np.maximum(inside, inside.T) >= _NESTED_SHARE) & (found.categories[:, None] == found.categories)
