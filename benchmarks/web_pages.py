@@ -39,8 +39,9 @@ from fieldstation.workflows.serve import serve
 SEEDS, PLACES, SPECIES, DESCRIBED = 60, 200, 5, 300
 START = datetime(2021, 1, 1)
 BUSIEST = "A0100"  # has one in 200 of all sightings
-# Each time is from the act to the first frame that shows its result.
+# From the act to the server's last answer, and to the first frame that shows the result.
 _TIMED = """async ([act, attribute]) => {
+    performance.clearResourceTimings();
     const began = performance.now();
     await new Promise((done) => {
         const changes = new MutationObserver(() => {
@@ -52,7 +53,8 @@ _TIMED = """async ([act, attribute]) => {
         if (attribute === "aria-busy") location.hash = act;
         else document.body.dispatchEvent(new KeyboardEvent("keydown", { key: act, bubbles: true }));
     });
-    return performance.now() - began;
+    const asked = performance.getEntriesByType("resource").filter((one) => one.initiatorType === "fetch");
+    return [Math.max(began, ...asked.map((one) => one.responseEnd)) - began, performance.now() - began];
 }"""
 
 
@@ -99,20 +101,20 @@ def inflate(store, sightings, individuals):
             SELECT n, lower(hex(randomblob(10))) AS key, 'p' || (n / 2 * 7919 % {PLACES}) AS place,
             {START.timestamp()} + 9.4e7 * (n / 2) * 2 / {sightings} AS time, n % 20 = 3 AS unsure,
             iif(n % 200 = 0, 100, 100 + abs(random()) % {individuals}) AS animal FROM counting;
-        INSERT INTO species SELECT DISTINCT 'named-' || (animal % {SPECIES}), 'species ' || (animal % {SPECIES}), 1
-            FROM plan;
-        INSERT INTO individuals (rowid, id, species, false_new)
-            SELECT DISTINCT animal, printf('A%04d', animal), 'named-' || (animal % {SPECIES}), 0 FROM plan;
-        INSERT INTO media (key, entry, device, camera, path, encounter, people, placed, deployment, place, time)
-            SELECT key, 1, 'seed', place, place || '/' || n || '.jpg', 'e' || (n / 2), 0, 1, place, place, time
-            FROM plan;
+        CREATE TEMP VIEW copies AS SELECT *, 'named-' || (animal % {SPECIES}) AS kind,
+            printf('A%04d', animal) AS id, 'e' || (n / 2) AS visit FROM plan;
+        INSERT INTO species SELECT DISTINCT kind, kind, 1 FROM copies;
+        INSERT INTO individuals (rowid, id, species) SELECT DISTINCT animal, id, kind FROM copies;
+        INSERT INTO media
+            (key, entry, device, camera, path, encounter, people, placed, deployment, place, time)
+            SELECT key, 1, 'seed', place, place || '/' || n || '.jpg', visit, 0, 1, place, place, time
+            FROM copies;
         INSERT INTO sightings (key, entry, device, media, encounter, event, live, place, time, score, partial,
             species, individual, decision, probability, flank, evidence, shift)
-            SELECT key, (SELECT entry FROM seeds WHERE rowid = 1 + n % {SEEDS}), 'seed', key, 'e' || (n / 2),
-            'e' || (n / 2), 1, place, time, 0.72 + abs(random()) % 28 / 100.0, 0,
-            iif(unsure, 'group-1', 'named-' || (animal % {SPECIES})), iif(unsure, NULL, printf('A%04d', animal)),
-            iif(unsure, 'unsure', 'known'), 0.95, iif(n % 3, 'left', 'right'), '{json.dumps(evidence)}',
-            unsure * (1 + abs(random()) % 100000 / 1e5) FROM plan
+            SELECT key, (SELECT entry FROM seeds WHERE rowid = 1 + n % {SEEDS}), 'seed', key, visit, visit, 1,
+            place, time, 0.72 + abs(random()) % 28 / 100.0, 0, iif(unsure, 'group-1', kind),
+            iif(unsure, NULL, id), iif(unsure, 'unsure', 'known'), 0.95, iif(n % 3, 'left', 'right'),
+            '{json.dumps(evidence)}', unsure * (1 + abs(random()) % 100000 / 1e5) FROM copies
     """
     with store.transaction():
         for statement in (
@@ -123,9 +125,10 @@ def inflate(store, sightings, individuals):
         ):
             store.sql(statement)
         store.sql(
-            "INSERT INTO descriptions SELECT copy.key, view, space, embedding, description FROM (SELECT key, entry "
-            "FROM sightings WHERE rowid > ?1 ORDER BY shift DESC LIMIT ?2) AS copy CROSS JOIN sightings AS seed "
-            "ON seed.rowid <= ?1 AND seed.entry = copy.entry JOIN descriptions ON sighting = seed.key",
+            "INSERT INTO descriptions SELECT copy.key, view, space, embedding, description FROM "
+            "(SELECT key, entry FROM sightings WHERE rowid > ?1 ORDER BY shift DESC LIMIT ?2) AS copy "
+            "CROSS JOIN sightings AS seed ON seed.rowid <= ?1 AND seed.entry = copy.entry "
+            "JOIN descriptions ON sighting = seed.key",
             *(SEEDS, DESCRIBED),
         )
         store.sql("UPDATE digests SET body = ? WHERE name = 'station'", json.dumps(station_totals(store)))
@@ -222,9 +225,11 @@ def main():
             server.join()
             if device.is_alive():
                 device.kill()
-    print(f"{before:,} sightings; ingest took in {rate:.0f} a second.\n{'':24} median     p95 (ms)")
+    print(f"{before:,} sightings; ingest took in {rate:.0f} a second. Median and 95th percentile, in ms:")
+    print(f"{'':24}{'answered':>12}{'drawn':>12}")
     for name, values in times.items():
-        print(f"{name:24} {np.median(values):6.0f} {np.percentile(values, 95):7.0f}")
+        figures = np.percentile(values, [50, 95], axis=0).T.ravel()
+        print(f"{name:24}" + "".join(f"{figure:6.0f}" for figure in figures))
 
 
 if __name__ == "__main__":

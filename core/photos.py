@@ -97,11 +97,15 @@ def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
         raise InputError(f"{path}: the photo cannot be read: {cause}") from None
 
 
+def _draft(image: Image.Image, shrink_to: int | None) -> None:
+    if shrink_to and (scale := shrink_to / max(image.size)) < 1:
+        image.draft("RGB", (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+
+
 def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
     width, height = image.size
     exif = image.getexif()
-    if shrink_to and (scale := shrink_to / max(width, height)) < 1:
-        image.draft("RGB", (math.ceil(width * scale), math.ceil(height * scale)))
+    _draft(image, shrink_to)
     if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
     clock = exif_clock(exif)
@@ -138,10 +142,11 @@ def encode_jpeg(pixels: Pixels, quality: int = 90, long_side: int | None = None)
     return buffer.getvalue()
 
 
-def decode_jpeg(jpeg: bytes) -> Pixels:
-    """The pixels of a crop that `encode_jpeg` made."""
+def decode_jpeg(jpeg: bytes, shrink_to: int | None = None) -> Pixels:
+    """The pixels of a crop that `encode_jpeg` made. `shrink_to` is as for `open_photo`."""
     try:
         with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:
+            _draft(image, shrink_to)
             return np.asarray(image.convert("RGB"))
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"A stored crop is not a readable JPEG: {error}") from None

@@ -102,8 +102,9 @@ def set_details(act: Act, individual: str, change: dict[str, str]) -> None:
     if change:
         act.decide("details", _members(act.store, individual)[0], value=change)
         _write_details(act, individual, patched(before, change))
-    said = (f"{name} to “{value[:60]}”" if value else f"no {name}" for name, value in change.items())
-    act.summary = f"Set {individual}: {', '.join(said)}"
+    # Viewers read the history, and notes are not for them.
+    said = (f"{name} “{value}”" if value and name != "notes" else name for name, value in change.items())
+    act.summary = f"Edited {individual}: {', '.join(said)}"
 
 
 def set_species(act: Act, keys: Sequence[str], name: str) -> None:

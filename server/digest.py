@@ -33,7 +33,8 @@ def keep_digests(store: StationStore) -> None:
     from fieldstation.server.population import plots
     from fieldstation.server.population.default import estimate_survey
 
-    digests, shifts = {"station": station_totals(store)}, {}
+    digests = {"station": station_totals(store)}
+    shifts: dict[str, float] = {}
     for species, survey in surveys_of(store).items():
         estimate = estimate_survey(survey)
         shifts |= {

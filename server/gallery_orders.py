@@ -17,11 +17,11 @@ def publish_gallery(store: StationStore) -> None:
             "SELECT kind, key, device, body FROM orders WHERE kind IN ('gallery', 'merge')"
         )
     }
+    merges, wanted = _merges(store), _exemplars(store)
     with store.transaction():
-        for (device, name), into in _merges(store).items():
+        for (device, name), into in merges.items():
             if given.get(("merge", name, device)) != {"into": into}:
                 give_order(store, "merge", name, {"into": into}, device=device)
-        wanted = _exemplars(store)
         for key in wanted.keys() | {key for kind, key, _ in given if kind == "gallery"}:
             body = {"individual": wanted.get(key)}
             if given.get(("gallery", key, EVERY_DEVICE)) != body:

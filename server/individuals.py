@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -54,9 +55,10 @@ def identify_sightings(
         store.db.conn.executemany("INSERT OR REPLACE INTO comparisons VALUES (?, ?)", fresh)
     groups = {key: match.individual for key, match in matches.items() if match.individual}
     ids, merged = _lasting_ids(store, sightings, groups)
+    reviewed = verdicts.reviewed & groups.keys()
     rows = {
         one.key: (
-            *(species.get(one.key), pairs.get(one.key, one).record.encounter, one.key in verdicts.reviewed),
+            *(species.get(one.key), pairs.get(one.key, one).record.encounter, one.key in reviewed),
             *_match_columns(matches.get(one.key, UNSORTED), ids),
         )
         for one in sightings
@@ -95,7 +97,9 @@ def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:
 def _kept_for_people(verdicts: Verdicts, keys: set[str], matches: Mapping[str, Match]) -> dict[str, Match]:
     """Individuals for what people placed or named, where the matcher has no picture or is no longer sure."""
     kept: dict[str, Match] = {}
-    for members in (*(animal.keys for animal in verdicts.animals), *([key] for key, _ in verdicts.details)):
+    # One that a person has since put in another species is on its own there, and proves nothing.
+    placed = (one.keys for one in verdicts.animals if one.name or len(keys.intersection(one.keys)) > 1)
+    for members in (*placed, *([key] for key, _ in verdicts.details)):
         found = {key: kept.get(key) or matches.get(key, UNSORTED) for key in members if key in keys}
         group = next((match.individual for match in found.values() if match.individual), None)
         for key, match in found.items():
@@ -156,8 +160,14 @@ def _lasting_ids(
         for one in sightings
         if one.key in groups
     }
-    with store.transaction():
-        return carry_ids(groups, before, lambda: mint_individual(store))
+    with ExitStack() as writing:
+
+        def mint() -> str:
+            if not store.db.conn.in_transaction:  # no sooner, since reviewers wait while it is open
+                writing.enter_context(store.transaction())
+            return mint_individual(store)
+
+        return carry_ids(groups, before, mint)
 
 
 def _match_columns(match: Match, ids: Mapping[str, str]) -> tuple[Any, ...]:

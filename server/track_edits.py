@@ -66,9 +66,9 @@ def edited(table: BoxTable, edit: TrackEdit) -> BoxTable:
                 f"Tracks {edit.track} and {edit.other} are both in {len(shared)} frames, from frame "
                 f"{shared[0] + 1}. Delete or split one of them there first."
             )
-        ids[others] = edit.track
+        ids[others] = table.ids[own][0]
     elif edit.kind == "swap":
-        ids[own & later], ids[others & later] = edit.other, edit.track
+        ids[own & later], ids[others & later] = table.ids[others][0], table.ids[own][0]
     elif edit.kind == "split":
         if not ((own & later).any() and (own & ~later).any()):
             raise InputError(f"Track {edit.track} is not on both sides of this frame.")
@@ -121,9 +121,9 @@ def doubts(table: BoxTable, frames: int) -> list[Doubt]:
 def _crossings(table: BoxTable) -> list[Doubt]:
     found: list[Doubt] = []
     last_met: dict[tuple[int, ...], int] = {}
-    frames = np.unique(table.frames)
+    frames, boxes = np.unique(table.frames), table.boxes.astype(np.float32)
     for frame, rows in zip(frames.tolist(), table.spans(frames), strict=True):
-        for pair in np.argwhere(np.triu(ious(table.boxes[rows], table.boxes[rows]), 1) > CROSSING_IOU):
+        for pair in np.argwhere(np.triu(ious(boxes[rows], boxes[rows]), 1) > CROSSING_IOU):
             tracks = tuple(sorted(table.ids[rows][pair].tolist()))
             if frame - last_met.get(tracks, -np.inf) > CROSSING_AGAIN_FRAMES:
                 found.append(Doubt(frame, "crossing", tracks))

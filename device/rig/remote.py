@@ -1,10 +1,11 @@
 """A rig under a station's eye: pictures while someone watches, and zones drawn in the web app."""
 
 import json
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from sqlite3 import Row
+from contextlib import suppress
 from typing import Any
 
 from fieldstation.core.errors import InputError
@@ -57,20 +58,24 @@ class _Remote:
         self._view = view
 
     def attend(self, stop: threading.Event, session_over: threading.Event) -> None:
-        zones, sent = self.settings.zones, None
+        zones = self.settings.zones
         try:
             while not (stop.is_set() or self.settings.zones != zones or session_over.wait(PICTURE_EVERY_S)):
-                for order in self._store.sql("SELECT * FROM inbox ORDER BY seq").fetchall():
-                    self._carry_out(order)
-                    self._store.sql("DELETE FROM inbox WHERE seq = ?", order["seq"])
-                wanted = time.monotonic() < self._watched_until and self._store.backlog <= MOST_UNSENT
-                if wanted and (view := self._view) and view is not sent:
-                    self._send(sent := view)
+                with suppress(sqlite3.OperationalError):  # the session matters more than its audience
+                    self._turn()
         finally:
             session_over.set()
             self._store.close()
 
-    def _carry_out(self, order: Row) -> None:
+    def _turn(self) -> None:
+        for order in self._store.sql("SELECT * FROM inbox ORDER BY seq").fetchall():
+            self._carry_out(order)
+            self._store.sql("DELETE FROM inbox WHERE seq = ?", order["seq"])
+        view, self._view = self._view, None
+        if view and time.monotonic() < self._watched_until and self._store.backlog <= MOST_UNSENT:
+            self._send(view)
+
+    def _carry_out(self, order: sqlite3.Row) -> None:
         """Orders for every device are about traps, and are passed over."""
         body, fault = json.loads(order["body"]), None
         if order["kind"] == "watch":
@@ -91,4 +96,11 @@ class _Remote:
         height, width = view.frame.pixels.shape[:2]
         animals = [{"id": identity, "name": name, "box": list(box)} for identity, name, box in view.labels]
         body = {"at": time.time(), "width": width, "height": height, "animals": animals}
+        self._store.sql(  # pictures that have been delivered are never needed again
+            "UPDATE log SET data = NULL WHERE seq IN (SELECT chunk.seq FROM (SELECT seq, parts FROM log "
+            "WHERE urgency = 0 AND kind = ? AND key = 'latest' ORDER BY seq DESC LIMIT ?) AS old "
+            "JOIN log AS chunk ON chunk.seq BETWEEN old.seq + 1 AND old.seq + old.parts "
+            "WHERE chunk.data IS NOT NULL) AND seq NOT IN (SELECT seq FROM outbox)",
+            *(RIG_VIEW, MOST_UNSENT),
+        )
         self._store.add(RIG_VIEW, "latest", body, encode_jpeg(view.frame.pixels, 70, PICTURE_SIDE))

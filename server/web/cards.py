@@ -65,7 +65,7 @@ def animal_card(store: StationStore, row: Row) -> Json:
         row["id"],
     )
     return {
-        **json.loads(row["details"] or "{}"),
+        **{name: json.loads(row["details"] or "{}").get(name) for name in ("sex", "age")},
         **{name: row[name] for name in ("id", "name", "species", "sightings")},
         "species_name": store.value("SELECT name FROM species WHERE id = ?", row["species"]),
         "cover": cover,

@@ -23,7 +23,7 @@ def version_of(store: StationStore, subject: str) -> int:
 
 def standing_edits(store: StationStore, subject: str) -> list[Edit]:
     """Oldest first. An edit whose body is `{"undo": id}` takes that one back."""
-    edits = {}
+    edits: dict[int, Edit] = {}
     for row in store.sql("SELECT * FROM edits WHERE subject = ? ORDER BY id", subject):
         body = json.loads(row["body"])
         if "undo" in body:

@@ -34,8 +34,8 @@ class Guard:
         self.names = {name.lower() for name in host_names(settings)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -47,9 +47,10 @@ class Guard:
         try:
             self._admit(Request(scope))
         except HTTPException as refusal:
-            await JSONResponse({"error": refusal.detail}, refusal.status_code)(scope, receive, send_guarded)
+            answer: ASGIApp = JSONResponse({"error": refusal.detail}, refusal.status_code)
         else:
-            await self.app(scope, receive, send_guarded)
+            answer = self.app
+        return await answer(scope, receive, send_guarded)
 
     def _admit(self, request: Request) -> None:
         headers, path = request.headers, request.scope["path"]

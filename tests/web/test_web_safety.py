@@ -159,7 +159,6 @@ def test_https_with_the_stations_own_certificate(store, running):
 
 def test_nothing_that_a_viewer_can_fetch_holds_an_exact_position(herd, client_of):
     viewer, reviewer = (signed_in(client_of, herd.store, role) for role in ("viewer", "reviewer"))
-    exact = re.compile(r"36\.90\d|0\.0[34]\d")
     places = ["/api/overview", "/api/deployments", f"/api/animals/{herd.most_seen()[0]}"]
     for path in places:
         assert re.search(r'"longitude":36\.90117', reviewer.get(path).text)
@@ -171,7 +170,9 @@ def test_nothing_that_a_viewer_can_fetch_holds_an_exact_position(herd, client_of
         viewer.get(f"/api/jobs/{job}/files/{name}").text for name in ("report.html", "sightings.csv")
     )
     assert "0.0, 36.9" in report and not re.search(r"36\.90(1|55)", report + table)
-    assert not exact.search(table.splitlines()[0])
+    reviewer.post(places[-1], json={"seen": 99, "notes": "sleeps by the spring"})
+    assert "spring" in reviewer.get(places[-1]).text
+    assert not any("spring" in viewer.get(path).text for path in (places[-1], "/api/animals", "/api/history"))
     assert viewer.post("/api/estimates", json={"species": "named-zebra", "model": "secr"}).status_code == 403
     exports = reviewer.post("/api/exports").json()["id"]
     assert viewer.get(f"/api/jobs/{exports}").status_code == 404

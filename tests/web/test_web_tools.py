@@ -15,7 +15,9 @@ from fieldstation.core.formats.control_points import read_control_points
 from fieldstation.core.formats.label_sets import read_labels
 from fieldstation.core.formats.mot import read_mot, write_mot
 from fieldstation.device.daemon import run_device
+from fieldstation.device.rig.remote import MOST_UNSENT
 from fieldstation.device.settings import DeviceSettings
+from fieldstation.device.store import DeviceStore
 from fieldstation.server.geo.exports import write_geojson
 from fieldstation.server.geo.saved import open_map
 from fieldstation.server.store import StationStore
@@ -102,7 +104,7 @@ def test_labelling_and_training(data, station, visit):
         assert np.allclose(
             posed.keypoints[0], [middle - 20, [np.nan] * 2, middle + 20], atol=3, equal_nan=True
         )
-    page.get_by_label("For").select_option("classifier")
+    page.locator("[name=task]").select_option("classifier")
     press(page, "Train")
     expect(page.locator(".jobs li").first).to_contain_text(re.compile(r"\d+% right"))
     expect(page.get_by_text("The classifier is saved")).to_be_visible()
@@ -270,5 +272,7 @@ def test_a_rig_is_watched_and_given_a_zone(data, running, visit, mosquitto, tmp_
 
         eventually(logged)
         expect(page.get_by_text("Waiting for the rig")).to_have_count(0)
+    kept = "SELECT count(*) FROM log WHERE data IS NOT NULL AND substr(data, 1, 2) = x'ffd8'"
+    assert DeviceStore(tmp_path / "rig").value(kept) <= MOST_UNSENT
     os.close(board)
     os.close(port)

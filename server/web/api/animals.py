@@ -1,5 +1,7 @@
 """The catalogue of individuals, and the history of what people decided."""
 
+import json
+from collections import Counter
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query
@@ -13,7 +15,7 @@ from fieldstation.server.web.site import Body, Json, Name, Number, Offset, Revie
 
 router = APIRouter(tags=["catalogue"])
 
-PAGE, PHOTOS, COMPANIONS, ACTS = 48, 120, 12, 50
+PAGE, PHOTOS, COMPANIONS, ACTS = 48, 60, 12, 50
 _ORDERS = {
     "sightings": "sightings DESC, rowid",
     "newest": "rowid DESC",
@@ -76,11 +78,15 @@ def animal(visit: Viewer, individual: str) -> Json:
     if row is None:
         raise HTTPException(404, f"There is no animal '{individual}' in the catalogue now.")
     day = "date(time + coalesce(utc_offset_s, 0), 'unixepoch')"
-    visits = store.sql(f"SELECT {day} AS day, place, count(*) AS sightings {_OWN} GROUP BY 1, 2", row["id"])
+    visits = store.sql(f"SELECT {day}, place {_OWN} ORDER BY time", row["id"]).fetchall()
+    details = json.loads(row["details"] or "{}")
+    days, places = (Counter(one[column] for one in visits) for column in (0, 1))
     return animal_card(store, row) | {
         "seen": seen,
-        "visits": [dict(one) for one in visits],
-        "places": place_list(visit),
+        # Notes tend to say where an animal can be found.
+        "notes": details.get("notes") if visit.user.is_at_least("reviewer") else None,
+        "days": [{"day": day, "sightings": count} for day, count in days.items() if day],
+        "places": [place | {"sightings": places[place["name"]]} for place in place_list(visit)],
         "companions": _companions(store, row["id"]),
         "history": acts.history(store, ACTS, individual=row["id"]),
     }
@@ -100,7 +106,7 @@ def _companions(store: StationStore, individual: str) -> list[Json]:
 
 @router.get("/animals/{individual}/sightings")
 def photos(visit: Viewer, individual: str, offset: Offset = 0) -> Json:
-    """An animal's sightings, newest first, 120 at a time."""
+    """An animal's sightings, newest first, 60 at a time."""
     query = f"SELECT rowid {_OWN} ORDER BY time DESC LIMIT ? OFFSET ?"
     rows = visit.store.sql(query, individual, PHOTOS + 1, offset).fetchall()
     return {"sightings": sighting_cards(visit.store, rows[:PHOTOS]), "more": len(rows) > PHOTOS}

@@ -80,7 +80,10 @@ def save_control_points(visit: Reviewer, name: str, given: Control) -> Json:
     from fieldstation.server.geo.control import degrees_of
 
     folder = map_named(visit, name).folder
-    marks = [Mark(**mark.model_dump() | {"z": np.nan if mark.z is None else mark.z}) for mark in given.marks]
+    marks = [
+        Mark(one.point, one.x, one.y, np.nan if one.z is None else one.z, one.image, one.pixel_x, one.pixel_y)
+        for one in given.marks
+    ]
     with _editing_control:
         if given.version != control_points(visit, name)["version"]:
             raise Conflict(
@@ -159,7 +162,7 @@ def erase(visit: Reviewer, name: str, stroke: Number) -> Json:
 def classify(visit: Reviewer, name: str) -> Json:
     """Start the job that learns the ground classes from the strokes."""
     folder = map_named(visit, name).folder
-    features = [
+    features: list[Json] = [
         {
             "type": "Feature",
             "properties": {"class": edit.body["label"]},

@@ -118,23 +118,25 @@ def one_map(visit: Reviewer, name: str) -> Json:
 @router.get("/maps/{name}/tiles/{level}/{column}/{row}", response_class=Response)
 def tile(visit: Reviewer, name: str, level: int, column: int, row: int) -> Response:
     """512 pixels square of the orthomosaic, shrunk by 2 to the power `level`; less at its far edges."""
-    import rasterio
-    from rasterio.windows import Window
-
     opened = map_named(visit, name)
     extent, step = opened.placed(), 1 << min(max(level, 0), 20)
-    left, top = column * TILE_SIDE * step, row * TILE_SIDE * step
-    width, height = min(TILE_SIDE * step, extent.columns - left), min(TILE_SIDE * step, extent.rows - top)
-    if min(left, top) < 0 or min(width, height) <= 0:
+    left, top, side = column * TILE_SIDE * step, row * TILE_SIDE * step, TILE_SIDE * step
+    window = (left, top, min(side, extent.columns - left), min(side, extent.rows - top))
+    if min(window[:2]) < 0 or min(window[2:]) <= 0:
         raise HTTPException(404, "That tile is off the map.")
-    with rasterio.open(opened.folder / ORTHOMOSAIC) as raster:
-        shape = (-(-height // step), -(-width // step))
-        bands = raster.read(
-            window=Window(left, top, width, height),
-            out_shape=shape,
-            resampling=rasterio.enums.Resampling.bilinear,
-        )
-    return see_through(bands.transpose(1, 2, 0), quality=85)
+    return see_through(_tile(opened.folder, opened.made, window, step), quality=85)
+
+
+@lru_cache(48)
+def _tile(folder: Path, made: int, window: tuple[int, int, int, int], step: int) -> np.ndarray:
+    import rasterio
+    from rasterio.enums import Resampling
+    from rasterio.windows import Window
+
+    with rasterio.open(folder / ORTHOMOSAIC) as raster:
+        shape = (-(-window[3] // step), -(-window[2] // step))
+        bands = raster.read(window=Window(*window), out_shape=shape, resampling=Resampling.average)
+    return bands.transpose(1, 2, 0)
 
 
 def see_through(rgba: np.ndarray, **options: int) -> Response:

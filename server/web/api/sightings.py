@@ -98,7 +98,7 @@ def sighting_picture(
 ) -> Response:
     """A crop as a JPEG with no tags. It is a blank if people showed, or the crop is on its way."""
     crops = visit.store.crops(key)
-    return picture(decode_jpeg(crops[view]), side) if view < len(crops) else no_picture()
+    return picture(decode_jpeg(crops[view], side), side) if view < len(crops) else no_picture()
 
 
 @router.post("/sightings/species")

@@ -39,8 +39,9 @@ export function whenChanged(element, draw) {
   };
 }
 
-export const number = (value, digits = 0) =>
-  value == null ? "–" : value.toLocaleString("en", { maximumFractionDigits: digits });
+const [NUMBERS, DATES] = [new Intl.NumberFormat("en"), new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZone: "UTC" })];
+
+export const number = (value, digits = 0) => (value == null ? "–" : NUMBERS.format(+value.toFixed(digits)));
 export const figure = (value) => (value == null ? "–" : Math.abs(value) >= 100 ? number(value) : `${+value.toPrecision(3)}`);
 export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
 export const percent = (share) => (share > 0 && share < 0.01 ? "<1%" : share > 0.99 && share < 1 ? ">99%" : `${Math.round(100 * share)}%`);
@@ -48,8 +49,7 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const called = (animal) => animal.name || animal.individual || animal.id;
 
 // Times are shown as the camera's own clock had them, whatever the browser's zone.
-export const day = (iso) =>
-  iso ? new Date(iso.slice(0, 10)).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" }) : "No date";
+export const day = (iso) => (iso ? DATES.format(new Date(iso.slice(0, 10))) : "No date");
 export const moment = (iso) => (iso ? `${day(iso)}, ${iso.slice(11, 16)}` : "no time");
 
 export function ago(unixSeconds) {

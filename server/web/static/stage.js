@@ -83,6 +83,7 @@ export class Stage {
     this.view = [...this.centre.map((middle, axis) => middle - span[axis] / 2), ...span];
     this.surface.setAttribute("viewBox", this.view.join(" "));
     this.surface.style.setProperty("--pixel", `${this.pixel}px`);
+    this.surface.style.touchAction = this.zoom === 1 && !this.drag ? "pan-y" : "none"; // or a phone could not scroll past it
     this.onView?.();
   }
 

@@ -5,8 +5,8 @@ import { called, count, fill, h, moment, percent } from "./dom.js";
 import { Stage, loaded } from "./stage.js";
 import { ask, button, decided, dialog, field, hint, input, pill, row, suggesting } from "./ui.js";
 
-const THUMBNAIL = 320;
-export const thumbnail = (key, alt = "") => h("img", { src: pictureOf(key, THUMBNAIL), alt, loading: "lazy" });
+const THUMBNAIL = devicePixelRatio > 1.5 ? 512 : 256;
+export const thumbnail = (key, alt = "") => h("img", { src: pictureOf(key, THUMBNAIL), alt, loading: "lazy", decoding: "async", fetchpriority: "low" });
 
 function identityPill(one) {
   if (!one.live) return pill("just in", "busy");

@@ -7,25 +7,20 @@ import { Selection, animalTile, pickAnimal, sightingTile, thumbnail } from "../t
 import { ask, button, card, decided, field, heading, hint, historyList, input, pager, select, suggesting } from "../ui.js";
 
 const FLANKS = [["left", "Left side"], ["right", "Right side"], [null, "Side not known"]];
-const SHOWN_IN_MERGE = 8;
+const [SHOWN_IN_MERGE, MOST_DAYS_APART] = [8, 60];
 
-function timeline(visits) {
-  const days = new Map();
-  for (const visit of visits.filter((one) => one.day)) days.set(visit.day, [...(days.get(visit.day) ?? []), visit]);
-  if (!days.size) return hint("None of its photos has a usable time.");
-  const ends = [[...days.keys()].at(0), [...days.keys()].at(-1)];
+function timeline(days) {
+  if (!days.length) return hint("None of its photos has a usable time.");
+  const ends = [days.at(0).day, days.at(-1).day];
   const [first, last] = ends.map(Date.parse);
-  const total = (list) => list.reduce((sum, one) => sum + one.sightings, 0);
-  const most = Math.max(...[...days.values()].map(total));
-  const bars = [...days].map(([date, list]) => {
-    const x = last > first ? 12 + (396 * (Date.parse(date) - first)) / (last - first) : 210;
-    return svg("path", { d: `M${x} 50v${-8 - (34 * total(list)) / most}`, "stroke-width": days.size > 40 ? 2 : 8 },
-      svg("title", `${day(date)}: ${list.map((one) => `${one.sightings} at ${one.place}`).join(", ")}`));
-  });
+  const [most, crowded] = [Math.max(...days.map((one) => one.sightings)), days.length > MOST_DAYS_APART];
+  const bar = (one) => `M${last > first ? 12 + (396 * (Date.parse(one.day) - first)) / (last - first) : 210} 50v${-8 - (34 * one.sightings) / most}`;
+  const bars = crowded ? svg("path", { d: days.map(bar).join("") })
+    : days.map((one) => svg("path", { d: bar(one), "stroke-width": 6 }, svg("title", `${day(one.day)}: ${count(one.sightings, "sighting")}`)));
   return [
     svg("svg.timeline", { viewBox: "0 0 420 72", role: "img", "aria-label": "The days on which it was seen" }, svg("path.axis", { d: "M4 50H416" }), bars,
       last > first && [svg("text", { x: 4, y: 67 }, day(ends[0])), svg("text", { x: 416, y: 67, "text-anchor": "end" }, day(ends[1]))]),
-    hint(`Seen on ${days.size > 1 ? count(days.size, "day") : day(ends[0])}.`),
+    hint(`Seen on ${days.length > 1 ? count(days.length, "day") : day(ends[0])}.`),
   ];
 }
 
@@ -34,7 +29,7 @@ function edit(page, animal) {
     field("Name", input("name", animal.name, { maxlength: 200 })),
     field("Sex", select("sex", [["", "Not known"], "female", "male"], animal.sex)),
     field("Age", suggesting(input("age", animal.age, { maxlength: 200 }), ["infant", "juvenile", "subadult", "adult", "old"])),
-    field("Notes", h("textarea", { name: "notes", rows: 3, maxlength: 5000, value: animal.notes })),
+    field("Notes", h("textarea", { name: "notes", rows: 3, maxlength: 5000, value: animal.notes }), "Viewers do not see these."),
   ], "Save", async (values) => decided(await post(url`/animals/${animal.id}`, { ...values, seen: animal.seen }), page.reload));
 }
 
@@ -49,19 +44,18 @@ async function confirmMerge(page, animal, other) {
 }
 
 export default async function (page, id) {
-  const animal = await get(url`/animals/${id}`);
+  const [animal, firstPhotos] = await Promise.all([get(url`/animals/${id}`), get(url`/animals/${id}/sightings`)]);
   const selection = page.can("reviewer") ? new Selection(page, animal.seen, animal.id) : null;
   const flanks = new Map(FLANKS.map(([flank, title]) => [flank, h("div", { hidden: true }, h("h3", title), h(".tiles.small"))]));
   const more = await pager(async (offset) => {
-    const found = await get(url`/animals/${animal.id}/sightings${{ offset }}`);
+    const found = !offset && animal.id === id ? firstPhotos : await get(url`/animals/${animal.id}/sightings${{ offset }}`);
     for (const one of found.sightings) {
       flanks.get(one.flank).hidden = false;
       flanks.get(one.flank).lastChild.append(sightingTile(one, selection));
     }
     return [found.sightings.length, found.more];
   });
-  const seenAt = (name) => animal.visits.reduce((sum, one) => sum + (one.place === name ? one.sightings : 0), 0);
-  const places = animal.places.map((place) => ({ ...place, sightings: seenAt(place.name) }));
+  const seenAt = animal.places.filter((one) => one.sightings).sort((a, b) => b.sightings - a.sightings);
   const facts = [animal.name && animal.id, capital(animal.species_name ?? ""), animal.sex, animal.age, count(animal.sightings, "sighting")];
   const merge = () => pickAnimal(`Which animal is also ${called(animal)}?`, { species: animal.species, but: animal.id }, (other) => confirmMerge(page, animal, other));
   const companions = animal.companions.map((one) => animalTile(one, `together ${one.together === 1 ? "once" : `${one.together} times`}`));
@@ -75,8 +69,8 @@ export default async function (page, id) {
         card("Photos", selection && hint("Tick any that show another animal, then move them or split them off."), [...flanks.values()], more),
         card("Companions", companions.length ? h(".tiles.small", companions) : hint("It has not been seen with another known animal."))),
       h("div",
-        card("Timeline", timeline(animal.visits)),
-        card("Places", placeMap(places, page.can("reviewer")), hint([...new Set(animal.visits.map((one) => one.place))].slice(0, 30).join(", "))),
+        card("Timeline", timeline(animal.days)),
+        card("Places", placeMap(animal.places, page.can("reviewer")), hint(seenAt.slice(0, 20).map((one) => `${one.name} (${one.sightings})`).join(", "))),
         card("Who decided what", animal.history.length ? historyList(page, animal.history) : hint("So far this animal is the computer's work alone.")))),
     selection?.element,
   ];

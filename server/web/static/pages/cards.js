@@ -3,8 +3,9 @@ import { count, day, h, number } from "../dom.js";
 import { ask, button, card, decided, field, form, heading, hint, input, row, select, suggesting, table } from "../ui.js";
 import { jobList, uploader } from "../work.js";
 
-async function addCard(page, cameras) {
-  const [files, jobs] = await Promise.all([
+async function addCard(page, listed) {
+  const [cameras, files, jobs] = await Promise.all([
+    listed,
     uploader("Folder", { folder: true, help: "The card itself is only read." }),
     jobList(page, "card", null, {
       result: (all) => [`The station now has ${count(all.media, "file")} (${number(all.failed)} unreadable) and ${count(all.sightings, "sighting")}. `, h("a", { href: "#/overview" }, "See them")],
@@ -78,11 +79,12 @@ export default async function (page) {
     ]));
     listing.replaceChildren(rows.length ? table(["Station", "Position", "Set up", "Taken down", "#"], rows) : hint("Cameras appear here once their first card is in."));
   };
-  await update();
+  const listed = update().then(() => cameras);
+  const [adding] = await Promise.all([page.can("reviewer") && addCard(page, listed), listed]);
   page.every(3000, update);
   return [
     heading("Cards", "Bring in photos, and say where and when each camera stood."),
-    page.can("reviewer") && (await addCard(page, cameras)),
+    adding,
     card("Deployments", listing, !page.can("reviewer") && hint("Positions are rounded to about 11 km, to protect the animals.")),
   ];
 }

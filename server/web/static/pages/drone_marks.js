@@ -16,6 +16,7 @@ export function orthomosaic(map, kind) {
   const levels = Array.from({ length: coarsest + 1 }, () => svg("g"));
   stage.base.append(...[...levels].reverse());
   stage.onView = () => {
+    if (!stage.element.isConnected) return;
     const level = Math.max(0, Math.min(coarsest, Math.floor(Math.log2(stage.pixel / devicePixelRatio) + 0.3)));
     const [side, [left, top, wide, tall]] = [TILE * 2 ** level, stage.view];
     for (let y = Math.max(top - (top % side), 0); y < Math.min(top + tall, height); y += side) {
@@ -104,7 +105,7 @@ export async function control(page, map) {
       list, row(button("Add a point", add))),
     card("Use them", row(button("Make the map again", again, { kind: "primary" })), jobs.element,
       check_median_m != null && hint(`A point that is left out lands ${figure(check_median_m)} m from its surveyed place (median).`),
-      wrong_marks.map((mark) => h("p.caution", `Looks wrong: ${typeof mark === "string" ? mark : `${mark.point} in ${mark.image}`}`)))));
+      wrong_marks.map((mark) => h("p.caution", `Looks wrong: ${mark.point}${mark.image ? ` in ${mark.image}` : ""}`)))));
 }
 
 export async function ground(page, map) {

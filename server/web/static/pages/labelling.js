@@ -111,6 +111,7 @@ class Editor {
       h(".tools", this.classes.map((name, index) =>
         option(name, index, name === (this.chosen?.name ?? this.lastClass), () => this.setClass(name), index < 9 ? `${index + 1}` : "")), button("New class…", newClass, { kind: "quiet" })),
       this.parts.length > 0 && [
+        h("b", "Keypoints"),
         h(".tools", this.parts.map((name, part) =>
           option(`${name}${this.chosen?.keypoints[part] ? " ✓" : ""}`, part + 1, part === this.part, () => this.askFor(part), part ? "" : "P"))),
         this.part === null ? hint("Choose a box, then a keypoint, and click where it is.")
@@ -153,7 +154,7 @@ async function setPage(page, name) {
     const path = url`/labelling/${name}/pictures/${wanted}`;
     const [picture, guesses] = await Promise.all([loaded(`api${path}/jpeg`), get(path)]);
     for (const animal of guesses.animals) if (!editor.classes.includes(animal.name)) editor.classes.push(animal.name);
-    if (!desk.contains(editor.stage.element)) fill(desk, editor.stage.element, h("p.hint.under", "Drag to draw a box, or drag a white corner to fix one. Scroll to zoom; Shift and drag to move about."));
+    if (!desk.contains(editor.stage.element)) fill(desk, editor.stage.element, under);
     editor.open(picture, guesses);
     image = desk.dataset.image = wanted;
   };
@@ -177,8 +178,9 @@ async function setPage(page, name) {
     ["Delete box", "X", () => editor.remove()], ["Undo", "Z", () => editor.undo()],
   ];
   const skip = () => image && (skipped.add(image), next());
-  const tools = card("This picture", editor.panel, h(".tools", actions.map(([label, key, action]) => button(label, action, { key }))),
-    row(button("All correct, next", accept, { kind: "primary", key: "A" }), button("Skip", skip, { key: "K" })));
+  const tools = card("This picture", editor.panel, h(".tools", actions.map(([label, key, action]) => button(label, action, { key }))));
+  const under = h(".player", row(button("All correct, next", accept, { kind: "primary", key: "A" }), button("Skip", skip, { key: "K" })),
+    hint("Drag to draw a box, or drag a white corner to fix one. Scroll to zoom; Shift and drag to move about."));
   page.keys({
     ...Object.fromEntries(actions.map(([, key, action]) => [key.toLowerCase(), action])),
     ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((digit) => [digit, () => editor.setClass(editor.classes[digit - 1])])),
@@ -190,7 +192,8 @@ async function setPage(page, name) {
   return [
     h("a.back", { href: "#/labelling" }, "← Labelling"), heading(name, status),
     h(".split", desk, h("div", tools, card("Train a model for this site", form(".stack", train,
-      h(".tools", field("For", select("task", TASKS.slice(0, set.parts.length ? 3 : 2))), field("Minutes", input("minutes", 10, { type: "number", min: 0.05, max: 1440, step: "any", required: true }))),
+      field("For", select("task", TASKS.slice(0, set.parts.length ? 3 : 2))),
+      field("Minutes to learn", input("minutes", 10, { type: "number", min: 0.05, max: 1440, step: "any", required: true })),
       h("button", "Train")), jobs.element, models))),
   ];
 }

@@ -13,7 +13,7 @@ function speciesCard(page, one) {
     h(".row.apart", h("h2", capital(one.name)), nameGroupButton(page, one)),
     estimateFigure(one.estimate),
     h(".stats", stat(number(one.individuals), "told apart"), stat(number(one.sightings), "sightings"), stat(number(one.unsure), "unsure")),
-    row(one.unsure > 0 && page.can("reviewer") && link("Review matches", url`#/review${{ species: one.id }}`, "primary"),
+    row(page.can("reviewer") && link("Review matches", url`#/review${{ species: one.id }}`, "primary"),
       link("See the plots", url`#/population/${one.id}`)));
 }
 

@@ -1,11 +1,14 @@
 import { get, pictureOf, post, url } from "../api.js";
-import { called, colour, count, fill, h, moment, number, percent, svg } from "../dom.js";
+import { called, colour, fill, h, moment, number, percent, svg } from "../dom.js";
 import { Stage, dot, loaded } from "../stage.js";
 import { thumbnail } from "../tiles.js";
 import { button, empty, heading, link, pill, row, select, toast } from "../ui.js";
 
 const MOST_REMEMBERED = 4000;
 const LINES = 14;
+// Any two coats share some marks by chance. Those have little support, and are drawn faint.
+const [CHANCE_SUPPORT, CLEAR_SUPPORT] = [2, 4];
+const opacityOf = (mark) => 0.2 + 0.8 * Math.min(mark[4] / CLEAR_SUPPORT, 1) ** 2;
 const tab = (sessionStorage.tab ??= Math.random().toString(36).slice(2));
 
 /** Both pictures and their evidence. It is fetched ahead, so that the next pair is there at once. */
@@ -15,7 +18,7 @@ function pairOf(match, other) {
   return (match.pairs[other] ??= Promise.all([
     loaded(pictureOf(key)),
     other && loaded(pictureOf(other)),
-    other ? get(url`/review/evidence${{ sighting: key, other }}`).then(({ marks }) => marks, () => []) : [],
+    other ? get(url`/review/evidence${{ sighting: key, other }}`).then(({ marks, support }) => marks.map((mark, index) => [...mark, support[index]]), () => []) : [],
   ]));
 }
 
@@ -38,7 +41,7 @@ class Comparison {
   }
 
   drawMarks() {
-    this.stages.forEach((stage, side) => stage.draw(this.#points(side).map((point, index) => dot(point, colour(index), "small"))));
+    this.stages.forEach((stage, side) => stage.draw(this.#points(side).map((point, index) => svg("g", { opacity: opacityOf(this.marks[index]) }, dot(point, colour(index), "small")))));
     this.#drawThreads();
   }
 
@@ -66,7 +69,7 @@ class Comparison {
     const { left, top } = this.element.getBoundingClientRect();
     const [from, to] = this.stages.map((stage, side) => this.#points(side).slice(0, LINES).map((point) => stage.onScreen(point)));
     fill(this.threads, from.map((start, index) => start && to[index] &&
-      svg("line", { x1: start[0] - left, y1: start[1] - top, x2: to[index][0] - left, y2: to[index][1] - top, stroke: colour(index) })));
+      svg("line", { x1: start[0] - left, y1: start[1] - top, x2: to[index][0] - left, y2: to[index][1] - top, stroke: colour(index), opacity: opacityOf(this.marks[index]) })));
   }
 }
 
@@ -122,7 +125,7 @@ class Review {
     const stake = match.shift > 0 && pill(`estimate ±${number(match.shift, match.shift < 1 ? 2 : 1)}`, "doubt");
     this.comparison.show(pair, [
       [row(h("b", "Who is this?"), guess, stake), about(match.sighting)],
-      candidate ? [row(h("b", `Is it ${called(candidate.sighting)}?`), pill(`${percent(candidate.probability)} likely`), pill(count(pair[2].length, "matching mark"))),
+      candidate ? [row(h("b", `Is it ${called(candidate.sighting)}?`), pill(`${percent(candidate.probability)} likely`), pair[2][0]?.[4] < CHANCE_SUPPORT && pill("only weak marks")),
         photo ? h("small", "Another photo of it") : about(candidate.sighting)] : [h("b", "Nobody we know"), h("small", match.reason ?? "No candidates are left.")],
     ]);
     this.drawStrip(match, index, other);
