@@ -82,7 +82,7 @@ def reference_hota(truth, found):
     return 100 * compute_hota_metrics(*columns)["HOTA"]
 
 
-def compare(data, every, seeds):
+def compare(data, every, seeds, contenders):
     sets = {name: load(data, name, every, seeds) for name in FPS}
 
     @cache
@@ -110,7 +110,7 @@ def compare(data, every, seeds):
         return hota(sets[name][0].truth, finish(smooth=False) if tracker == "ours" else online)
 
     print(f"\nHOTA, every {every}: {', '.join(FPS)}, mean")
-    for tracker in (*PEERS, "ours"):
+    for tracker in contenders:
         scores = []
         for name, versions in sets.items():
             others = [other for other in sets if other != name]
@@ -152,7 +152,8 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--every", type=int, nargs="*", default=[5, 1], help="use every nth frame")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--trackers", nargs="+", choices=[*PEERS, "ours"], default=[*PEERS, "ours"])
     args = parser.parse_args()
     for every in args.every:
-        compare(args.data, every, args.seeds)
+        compare(args.data, every, args.seeds, args.trackers)
     speed(args.data)
