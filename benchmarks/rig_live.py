@@ -13,7 +13,7 @@ import threading
 import time
 import tty
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from unittest import mock
 
@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 from harness import arguments
 
-from fieldstation.core.video import read_frames, read_header
+from fieldstation.core.video import read_frames, read_header, write_video
 from fieldstation.device.rig import profile, protocol
 from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.sources import live
@@ -44,10 +44,22 @@ def board(end, arrivals):
     return None
 
 
-def session(video, fps, footage_s, every=1):
-    """Plays every `every`th frame of the clip, over and over, at `fps` frames a second."""
+def thinned(video, every, folder):
+    """A clip of every `every`th frame that lasts as long, so that an hour of footage takes minutes."""
+    path = folder / video.parent.name / "thinned.mp4"
+    path.parent.mkdir()
+    write_video(
+        path,
+        (frame.pixels for frame in islice(read_frames(video), 0, None, every)),
+        read_header(video).fps / every,
+    )
+    return path
+
+
+def session(video, fps, footage_s):
+    """Plays the clip over and over, at `fps` frames a second."""
     header = read_header(video)
-    clip_s, speed = header.frames / header.fps, fps * every / header.fps
+    clip_s, speed = header.frames / header.fps, fps / header.fps
     end, near = pty.openpty()
     tty.setraw(near)
     arrivals, far = multiprocessing.Pipe()
@@ -62,9 +74,9 @@ def session(video, fps, footage_s, every=1):
     )
     sources, done, memory = [], [], []
 
-    def looped(path, grey):
+    def looped(path, grey, skip):
         for lap in count():
-            for frame in read_frames(path, every_s=(every > 1) * every / header.fps, grey=grey):
+            for frame in read_frames(path, grey=grey):
                 if lap * clip_s + frame.time_s > footage_s:
                     return
                 yield replace(
@@ -72,7 +84,7 @@ def session(video, fps, footage_s, every=1):
                 )
 
     def source(*given, **options):
-        sources.append(live.LiveSource(*given, **options))
+        sources.append(live.LiveSource(*given, **options, frozen_s=2 * speed))
         return sources[0]
 
     def heartbeat():
@@ -111,4 +123,8 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=1, help="of footage")
     parser.add_argument("--every", type=int, default=1, help="use every nth frame")
     args = parser.parse_args()
-    session(args.data / "lab" / args.clip / "video.mp4", args.fps, 60 * args.minutes, args.every)
+    clip = args.data / "lab" / args.clip / "video.mp4"
+    with tempfile.TemporaryDirectory() as scratch:
+        session(
+            clip if args.every == 1 else thinned(clip, args.every, Path(scratch)), args.fps, 60 * args.minutes
+        )

@@ -61,18 +61,20 @@ def read_frames(
     every_s: float = 0.0,
     grey: bool = False,
     needs_colour: Callable[[int, float], bool] = lambda index, time_s: True,
+    skip: Callable[[float], bool] = lambda time_s: False,
 ) -> Iterator[Frame]:
     """The frames of a video, or the first frame of each `every_s` seconds.
 
     Times come from each frame's own stamp, so a damaged stretch leaves a gap and shifts nothing after it.
     A frame is grey too if `needs_colour`, given its index and time, says no.
+    `skip` can pass over a frame, by its time, before the cost of converting it.
     Raises `InputError` if the file holds no readable frame.
     """
     capture = _open(Path(path))
     try:
         due_s, found = 0.0, False
         for index, time_s in _advance(capture):
-            if time_s < due_s - 1e-6:
+            if time_s < due_s - 1e-6 or (found and skip(time_s)):
                 continue
             decoded, bgr = capture.retrieve()
             if not decoded:

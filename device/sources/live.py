@@ -18,6 +18,7 @@ from fieldstation.device.sources.address import is_camera, public_name
 __all__ = ["Gap", "LiveSource", "is_camera"]
 
 _STREAM_TIMEOUT_MS = 5000
+_LATE_S = 0.2
 _RETRY_S = (0.2, 5.0)
 
 
@@ -49,7 +50,7 @@ class LiveSource:
         self.received = self.dropped = self.reconnects = 0
         self.started_at = time.monotonic()
         self._waiting: Frame | None = None
-        self._last_s = 0.0
+        self._last_s = self._offered_s = 0.0
         self._gap: Gap | None = None
         self._reports: deque[Gap] = deque(maxlen=1000)
         self._finished = False
@@ -89,7 +90,7 @@ class LiveSource:
             frame, self._waiting = self._waiting, None
             if frame is None and self._error:
                 raise self._error
-            if frame is None and not self._finished and self.now_s() - self._last_s > self._frozen_s:
+            if frame is None and not self._finished and self.now_s() - self._offered_s > self._frozen_s:
                 self._begin_gap("no new picture")
         return frame
 
@@ -110,6 +111,7 @@ class LiveSource:
             self.received += 1
             self.dropped += self._waiting is not None
             self._waiting, self._last_s, self._gap = frame, frame.time_s, None
+            self._offered_s = self.now_s()
             self._changed.notify_all()
 
     def _run(self) -> None:
@@ -122,10 +124,19 @@ class LiveSource:
             self._changed.notify_all()
 
     def _play_file(self) -> None:
-        for frame in read_frames(self._address, grey=self._grey):
+        for frame in read_frames(self._address, grey=self._grey, skip=self._drop_if_late):
             if self._closing.wait(max(frame.time_s - self.now_s(), 0) / self._speed):
                 return
             self._offer(frame)
+
+    def _drop_if_late(self, time_s: float) -> bool:
+        """Catch up on a file that decodes slowly, while still showing a frame now and then."""
+        now_s, slack_s = self.now_s(), _LATE_S * self._speed
+        if late := now_s - time_s > slack_s and now_s - self._offered_s < slack_s:
+            with self._changed:
+                self.received += 1
+                self.dropped += 1
+        return late
 
     def _watch_camera(self) -> None:
         delay_s, picture = _RETRY_S[0], None
