@@ -5,7 +5,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from fieldstation.core.photos import Pixels
-from fieldstation.models.defaults import default_detector
+from fieldstation.models.bundle import MANIFEST
+from fieldstation.models.defaults import default_detector, default_path
 from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detector import ANIMAL, Detector
 from fieldstation.models.identify.describe import Describer, Description
@@ -35,7 +36,9 @@ class Searcher:
 
         They are of one species: that of the photo in the catalogue that looks most like it.
         """
-        box = None if cropped else self._clearest_animal(pixels)
+        # Building the detector means a download, which a search must not start.
+        whole = cropped or not (default_path("detector") / MANIFEST).exists()
+        box = None if whole else self._clearest_animal(pixels)
         if (embedder := self.store.note("embedder")) not in self._describers:
             self._describers = {embedder: station_describer(self.store)}
         query = self._describers[embedder].describe(pixels if box is None else crop_of(pixels, box))

@@ -23,7 +23,8 @@ from fieldstation.server.web.jobs import RESULTS, end_job
 from fieldstation.workflows.web_process import when_parent_ends
 
 RESULTS_KEPT = 30
-_PATHS = ("media", "deployments", "out", "model_path", "video", "tracks", "strokes", "data")
+# Arguments that are paths within the station.
+_PATHS = "media deployments detector classifier out model_path video tracks strokes data"
 Result = dict[str, Any]
 
 
@@ -42,11 +43,11 @@ class Job:
         return shelf / str(self.number)
 
 
-def _card(job: Job, media: Path, deployments: Path | None) -> Result:
+def _card(job: Job, media: Path, **files: Any) -> Result:
     from fieldstation.device.trap.settings import CardSettings
     from fieldstation.workflows.run import run
 
-    summary = run(media, job.store.folder, CardSettings(deployments=deployments))
+    summary = run(media, job.store.folder, CardSettings(**files))
     return {
         name: getattr(summary, name) for name in ("media", "failed", "sightings", "individuals", "unsure")
     }
@@ -184,7 +185,7 @@ def run_job(store: StationStore, number: int) -> None:
     """Do a queued job, and write its progress and outcome into its row."""
     row, due_at = store.sql("SELECT * FROM jobs WHERE id = ?", number).fetchone(), 0.0
     arguments = json.loads(row["arguments"])
-    arguments |= {name: store.folder / arguments[name] for name in _PATHS if arguments.get(name)}
+    arguments |= {name: store.folder / arguments[name] for name in _PATHS.split() if arguments.get(name)}
 
     def report(stage: str, share: float) -> None:
         nonlocal due_at

@@ -16,14 +16,14 @@ from fieldstation.core.photos import read_photo
 from fieldstation.models.bundle import MANIFEST
 from fieldstation.models.pose.skeleton import skeleton_of
 from fieldstation.server.acts import Conflict
-from fieldstation.server.web.api.uploads import Upload, upload_folder
+from fieldstation.server.web.api.uploads import SET_ABOUT, SETS, Upload, upload_folder
 from fieldstation.server.web.cards import picture
 from fieldstation.server.web.jobs import queue_job
 from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 
 router = APIRouter(tags=["labelling"])
 
-SETS, ABOUT, WORKSPACE, KEYPOINTS = "labelling", "set.json", "boxes", "keypoints.json"
+WORKSPACE, KEYPOINTS = "boxes", "keypoints.json"
 Task = Literal["detector", "classifier", "pose"]
 TASKS: tuple[Task, ...] = ("detector", "classifier", "pose")
 Count = Annotated[int, Field(ge=1, le=500)]
@@ -59,8 +59,8 @@ class Training(Body):
 
 
 def _set(visit: Visit, name: str) -> tuple[Path, Json]:
-    folder = visit.folder(SETS, ABOUT, name)
-    return folder, json.loads((folder / ABOUT).read_bytes())
+    folder = visit.folder(SETS, SET_ABOUT, name)
+    return folder, json.loads((folder / SET_ABOUT).read_bytes())
 
 
 def _pictures(folder: Path, stage: str) -> dict[str, Path]:
@@ -74,15 +74,12 @@ def _model(folder: Path, task: Task) -> Path | None:
 @router.get("/labelling")
 def sets(visit: Reviewer) -> Json:
     """The station's labelling sets."""
-    return {
-        "sets": [
-            {
-                "name": folder.name,
-                **{stage: len(_pictures(folder, stage)) for stage in ("pending", "checked")},
-            }
-            for folder in visit.folders(SETS, ABOUT)
-        ]
-    }
+    return {"sets": [_outline(folder) for folder in visit.folders(SETS, SET_ABOUT)]}
+
+
+def _outline(folder: Path) -> Json:
+    counts = {stage: len(_pictures(folder, stage)) for stage in ("pending", "checked")}
+    return {"name": folder.name, **counts, "models": [task for task in TASKS if _model(folder, task)]}
 
 
 @router.post("/labelling")
@@ -94,7 +91,7 @@ def new_set(visit: Reviewer, given: NewSet) -> Json:
     if given.parts:
         skeleton_of(given.parts, (), given.parts[0], given.parts[-1])
     folder = visit.new_folder(SETS, given.name)
-    write_atomically(folder / ABOUT, given.model_dump_json(exclude={"name", "count"}).encode())
+    write_atomically(folder / SET_ABOUT, given.model_dump_json(exclude={"name", "count"}).encode())
     return pick_more(visit, folder.name, More(count=given.count))
 
 

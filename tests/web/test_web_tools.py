@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import threading
 import tty
 
@@ -53,7 +54,7 @@ def drag(page, stage, start, end):
     page.mouse.up()
 
 
-def test_labelling_and_training(data, station, visit):
+def test_labelling_and_training(data, station, visit, tmp_path):
     folder, address = station
     wanted = {"zebra": 3, "elephant": 3}
     truth = read_labels(data / "boxes/savanna")
@@ -109,6 +110,16 @@ def test_labelling_and_training(data, station, visit):
     expect(page.locator(".jobs li").first).to_contain_text(re.compile(r"\d+% right"))
     expect(page.get_by_text("The classifier is saved")).to_be_visible()
 
+    (tmp_path / "card").mkdir()
+    shutil.copyfile(picture.path, tmp_path / "card/a.jpg")
+    page.get_by_role("link", name="Cards").click()
+    page.locator("[name=camera]").fill("pool")
+    page.locator("[webkitdirectory]").set_input_files(tmp_path / "card")
+    page.locator("[name=models]").select_option("Water-hole")
+    press(page, "Upload and find the animals")
+    expect(page.locator(".jobs")).to_contain_text("1 file")
+    assert StationStore(folder).value("SELECT 1 FROM species WHERE name = ?", picture.classes[0])
+
 
 def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
     truth = read_mot(data / "tracks/koi/gt.txt")
@@ -128,7 +139,7 @@ def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
     def go(frame, *tracks):
         page.get_by_label("Frame", exact=True).fill(str(frame))
         expect(page.locator(".player")).to_contain_text(f"Frame {frame + 1} of")
-        page.locator("main").press("Escape")
+        page.keyboard.press("Escape")
         for track in tracks:
             press(page, f"Track {track}")
 

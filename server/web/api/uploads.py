@@ -20,6 +20,7 @@ from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 router = APIRouter(tags=["uploads"])
 
 UPLOADS, DEPLOYMENTS = "uploads", "deployments.csv"
+SETS, SET_ABOUT = "labelling", "set.json"
 MAX_FILE_BYTES, MAX_FILES, KEEP_FREE_BYTES, MAX_DEPTH = 8 << 30, 100_000, 1 << 30, 12
 SUFFIXES = MEDIA_SUFFIXES | set(LOG_SUFFIXES) | {".csv", ".txt"}
 _counts: dict[Path, int] = {}
@@ -27,6 +28,12 @@ _counts: dict[Path, int] = {}
 
 class Upload(Body):
     upload: Name
+
+
+class Cards(Upload):
+    """`models` names a labelling set, whose detector and classifier are then used if it has them."""
+
+    models: Name | None = None
 
 
 def upload_folder(visit: Visit, upload: str) -> Path:
@@ -101,7 +108,7 @@ async def put_file(visit: Reviewer, upload: str, path: str, request: Request) ->
 
 
 @router.post("/cards")
-def read_cards(visit: Reviewer, given: Upload) -> Json:
+def read_cards(visit: Reviewer, given: Cards) -> Json:
     """Start the job that reads an upload: a folder for each camera, and perhaps deployments.csv."""
     folder = upload_folder(visit, given.upload)
     cameras = sorted(path.name for path in folder.iterdir() if path.is_dir())
@@ -109,4 +116,8 @@ def read_cards(visit: Reviewer, given: Upload) -> Json:
         raise InputError("The upload has no folders. Put each camera's files in a folder named after it.")
     table = folder / DEPLOYMENTS
     subject = ", ".join(cameras[:4]) + ", …" * (len(cameras) > 4)
-    return queue_job(visit, "card", subject, media=folder, deployments=table if table.exists() else None)
+    files = {"deployments": table if table.exists() else None}
+    if given.models:
+        trained = visit.folder(SETS, SET_ABOUT, given.models)
+        files |= {task: trained / task for task in ("detector", "classifier") if (trained / task).is_dir()}
+    return queue_job(visit, "card", subject, media=folder, **files)

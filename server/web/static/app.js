@@ -14,8 +14,9 @@ const can = (role) => ROLES.indexOf(session.user.role) >= ROLES.indexOf(role);
 function bindKeys(actions, signal) {
   const onKey = (event) => {
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    const typing = event.target.matches("input:not([type=checkbox]), select, textarea");
-    const pressing = event.target.matches("button, a, summary, input") && ["Enter", " "].includes(key);
+    const sliding = event.target.matches("[type=range]") && key.startsWith("Arrow");
+    const typing = sliding || event.target.matches("input:not([type=checkbox], [type=range]), select, textarea");
+    const pressing = event.target.matches("button, a, summary, [type=checkbox]") && ["Enter", " "].includes(key);
     const elsewhere = event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]");
     if (typing || pressing || elsewhere || event.defaultPrevented || !actions[key]) return;
     event.preventDefault();

@@ -4,8 +4,9 @@ import { ask, button, card, decided, field, form, heading, hint, input, row, sel
 import { jobList, uploader } from "../work.js";
 
 async function addCard(page, listed) {
-  const [cameras, files, jobs] = await Promise.all([
+  const [cameras, { sets }, files, jobs] = await Promise.all([
     listed,
+    get("/labelling"),
     uploader("Folder", { folder: true, help: "The card itself is only read." }),
     jobList(page, "card", null, {
       result: (all) => [`The station now has ${count(all.media, "file")} (${number(all.failed)} unreadable) and ${count(all.sightings, "sighting")}. `, h("a", { href: "#/overview" }, "See them")],
@@ -21,12 +22,14 @@ async function addCard(page, listed) {
       if (inside(file).toLowerCase() === "deployments.csv") return sheet.files[0] ? null : "deployments.csv";
       return values.camera ? `${values.camera.trim()}/${inside(file)}` : inside(file).includes("/") ? inside(file) : file.webkitRelativePath;
     };
-    await post("/cards", { upload: await files.send(pathOf, [...sheet.files].map((file) => ["deployments.csv", file])) });
+    await post("/cards", { models: values.models || null, upload: await files.send(pathOf, [...sheet.files].map((file) => ["deployments.csv", file])) });
     await jobs.update();
   };
+  const trained = sets.filter(({ models }) => models.some((task) => task !== "pose")).map(({ name: set }) => [set, `Those trained on ${set}`]);
   return card("Add a card", form(".stack", send,
     h(".fields", field("What do you have?", select("layout", [["one", "One camera's card"], ["many", "A folder with a folder for each camera"]], "one", { onchange })), camera),
     h(".fields", h("div", files.element), field("Deployments table (optional)", sheet, "A CSV with station, latitude, longitude, start and end. You can also type these in below.")),
+    trained.length > 0 && field("Models", select("models", [["", "The general ones"], ...trained])),
     row(h("button.primary", "Upload and find the animals"))), jobs.element);
 }
 

@@ -16,7 +16,7 @@ function searchByPhoto() {
     const frame = box && h("i", { style: { left: `${left}%`, top: `${top}%`, width: `${right - left}%`, height: `${bottom - top}%` } });
     fill(results,
       h(".asked", h("img", { src: URL.createObjectURL(photo), alt: "Your photo" }), frame),
-      !box && !cropped && hint("No animal was found in it, so the whole photo was compared."),
+      !box && !cropped && hint("No animal was picked out in it, so the whole photo was compared."),
       h("h3", animals.length ? "The likeliest animals" : "No animal in the catalogue looks like it"),
       h(".tiles.small", animals.map((animal) => animalTile(animal, `${percent(animal.probability)} likely`))));
   };

@@ -20,7 +20,7 @@ async function animals(page, map) {
   const [{ tracks }, stage, clock] = [await get(`${map.path}/tracks`), orthomosaic(map), h("small")];
   const { summary } = map;
   const facts = card("This map",
-    h(".stats", stat(`${summary.registered} of ${summary.images}`, "pictures placed"), stat(summary.animals ?? 0, "animals"),
+    h(".stats", stat(`${summary.registered} of ${summary.images}`, "pictures in the 3D model"), stat(summary.animals ?? 0, "animals"),
       summary.map_error_m != null && stat(`${figure(summary.map_error_m)} m`, "expected error"), map.on_earth && stat(`${figure(100 * map.orthomosaic.pixel_m)} cm`, "a pixel")),
     summary.place && hint(summary.place), summary.notes.map((note) => h("p.caution", note)), !tracks.length && hint("No animals were tracked on this flight."));
   if (!tracks.length) return h(".split", stage.element, facts);

@@ -103,9 +103,10 @@ class Review {
     const fresh = matches.filter(({ sighting: { key } }) => key !== current?.sighting.key && !this.passed.includes(key));
     const ahead = new Map(this.queue.map((match) => [match.sighting.key, match.pairs]));
     fresh.forEach((match) => (match.pairs = ahead.get(match.sighting.key)));
+    const news = this.waiting !== (this.waiting = waiting);
     this.queue = current ? [current, ...fresh] : fresh;
     fill(this.status, waiting > 0 && `${waiting >= 9999 ? "Over 9,999" : number(waiting)} waiting. Those that move the estimate most come first.`);
-    if (!current && (fresh.length || !this.element.firstChild)) await this.show();
+    if (!current && (fresh.length || news)) await this.show();
     fresh.forEach((match) => pairOf(match, match.candidates[0]?.sighting.key));
   }
 
@@ -148,8 +149,9 @@ class Review {
 
   finished() {
     const again = this.skipped > 0 && button(`Look at the ${this.skipped} skipped again`, this.page.reload);
-    return empty(this.skipped ? "That is the end of the queue" : "Nothing to review",
-      "Doubtful matches will appear here as photos arrive.", link("See the estimate", "#/overview", "primary"), again,
+    const held = this.waiting > this.skipped && "The rest are with another reviewer. They will come here if left for two minutes.";
+    return empty(this.waiting ? "That is the end of the queue" : "Nothing to review",
+      held || "Doubtful matches will appear here as photos arrive.", link("See the estimate", "#/overview", "primary"), again,
       this.done.length > 0 && button("Undo", () => this.undo(), { key: "Z" }));
   }
 
