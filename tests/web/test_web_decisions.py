@@ -135,11 +135,11 @@ def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, a
         and shifts[0] == herd.store.value("SELECT max(shift) FROM sightings") > 0
     )
     assert len({match["sighting"]["key"] for match in first + second}) == len(first + second) > 3
-    key, candidate = first[0]["sighting"]["key"], first[0]["candidates"][0]["sighting"]
+    match = next(match for match in first if match["candidates"])
+    key, candidate = match["sighting"]["key"], match["candidates"][0]["sighting"]
     act("/review", verdict="different", sighting=key, other=candidate["key"])
-    assert candidate["individual"] not in [
-        one["sighting"]["individual"] for one in act.next("one")[0]["candidates"]
-    ]
+    (match,) = (match for match in act.next("one") if match["sighting"]["key"] == key)
+    assert candidate["individual"] not in [one["sighting"]["individual"] for one in match["candidates"]]
     act("/review", verdict="new", sighting=key)
     for _ in at_once_and_after_a_refresh(herd):
         keep_digests(herd.store)

@@ -28,7 +28,7 @@ def each_page(page):
 
 def test_review_by_keyboard_and_two_reviewers(herd, running, visit):
     with running(herd.folder, []) as address:
-        page, second = visit(address, "review", expects=[409]), visit(address, "encounters")
+        page = visit(address, "review", expects=[409])
         desk = page.locator("[data-pair]")
 
         def pressed(key):
@@ -37,6 +37,8 @@ def test_review_by_keyboard_and_two_reviewers(herd, running, visit):
             expect(desk).not_to_have_attribute("data-pair", pair)
             return pair.split(" ")
 
+        while desk.get_attribute("data-pair").endswith(" "):  # it has no candidate
+            pressed("k")
         key, other = pressed("s")
         eventually(lambda: herd.row(key)["reviewed"] and herd.who(key) == herd.who(other))
         pressed("z")
@@ -48,6 +50,7 @@ def test_review_by_keyboard_and_two_reviewers(herd, running, visit):
 
         # Someone else settles the match that is on show.
         key = desk.get_attribute("data-pair").split()[0]
+        second = visit(address, "encounters")
         second.locator(f"figure:has(img[src*='{key}']) .tick").check()
         press(second, "Not an animal")
         eventually(lambda: not herd.row(key)["live"])
@@ -73,7 +76,7 @@ def test_evidence_is_drawn_and_both_pictures_zoom(herd, running, visit):
         expect(page.locator(".threads line, .dot")).to_have_count(0)
 
 
-def test_the_catalogue_encounters_and_downloads(herd, running, visit):
+def test_the_catalogue_encounters_and_downloads(herd, running, visit, tmp_path):
     first, second = herd.most_seen()[:2]
     both = len(herd.members(first) | herd.members(second))
     with running(herd.folder, []) as address:
@@ -130,7 +133,7 @@ def test_the_catalogue_encounters_and_downloads(herd, running, visit):
         for name in ("Sightings table", "Files for MARK, secr and R"):
             with page.expect_download() as download:
                 press(page, name)
-            downloads[name[0]] = download.value.path()
+            downloads[name[0]] = shutil.copy(download.value.path(), tmp_path / name)
     with downloads["S"].open(encoding="utf-8") as table:
         assert f"'{MARKUP}" in {row["name"] for row in csv.DictReader(table)}
     assert any(name.endswith("zebra/captures.inp") for name in zipfile.ZipFile(downloads["F"]).namelist())
