@@ -97,9 +97,8 @@ class Examples:
         if len(set(lineages.values())) < 2:
             raise InputError(
                 f"{self.data}: needs examples of two classes or more, as a folder for each or a table of "
-                "file and "
-                f"species. To sort unlabelled footage by look, run `fieldstation label group`. "
-                f"{' '.join(self.problems[:1])}"
+                "file and species. To sort unlabelled footage by look, run `fieldstation label group`. "
+                + " ".join(self.problems[:1])
             )
         files = self._without_copies(lineages, root)
         whole = not (self.are_crops or (root / CROPS_MARK).exists())

@@ -79,8 +79,7 @@ def refuse_if_poor(
             if after < before - MAX_DROP_FROM_OLD:
                 raise GateRefusal(
                     f"{out}: not replaced. On {len(unseen)} pictures that neither learnt from, mAP50 is "
-                    f"{after:.3f} "
-                    f"against the old model's {before:.3f}. Run it again with more minutes, or choose "
-                    "another folder."
+                    f"{after:.3f} against the old model's {before:.3f}. Run it again with more minutes, "
+                    "or choose another folder."
                 )
     return matches

@@ -163,8 +163,7 @@ def train_pose(
     )
     if not (error := _errors(torch_network(model), manifest, validation)[1]) <= MAX_ERROR:
         raise GateRefusal(
-            f"{out}: not written. Held-out keypoints are off by {error:.0%} of the animal's size, and the "
-            "gate "
+            f"{out}: not written. Held-out keypoints are off by {error:.0%} of the animal's size; the gate "
             f"allows {MAX_ERROR:.0%}. Run it again with more minutes (it resumes), or add labels."
         )
     random = np.random.default_rng(0)
