@@ -57,7 +57,7 @@ def fit_pulses(logged_s: Seconds, seen_s: Seconds, tolerance_s: float) -> ClockF
         run = seen_s[start : start + 4] - seen_s[start]
         misses = np.abs(_nearest(logged_s, logged_s[:, None] + run) - logged_s[:, None] - run)
         for anchor in np.flatnonzero((misses < tolerance_s + MAX_DRIFT * run).all(axis=1))[:20]:
-            fits.append(_grown(logged_s, seen_s, float(logged_s[anchor]), seen_s[start], tolerance_s))
+            fits.append(_grown(logged_s, seen_s, float(logged_s[anchor]), float(seen_s[start]), tolerance_s))
     fits.sort(key=lambda found: -found[0])
     if not fits or fits[0][0] < max(4, min(len(logged_s), len(seen_s)) / 2):
         raise InputError("The logged pulses do not match the flashes in the video.")
