@@ -1,4 +1,4 @@
-"""Identity from raw video, given only the number of animals: flies, zebrafish, and koi that leave and return."""
+"""Identity from raw video, given only the number of animals: flies, zebrafish and returning koi."""
 
 import csv
 import tempfile
@@ -69,7 +69,8 @@ def cuts(name, pictures, fps, reference, within_px, trials):
         restored += list(order == agreement(reference[start:], after, within_px)[0])
         positions.append((np.linalg.norm(after[:, order] - reference[start:], axis=2) < within_px).mean())
     print(
-        f"{name}, cut and turned: {sum(restored)} of {len(restored)} restored; {np.mean(positions):.1%} of positions"
+        f"{name}, cut and turned: {sum(restored)} of {len(restored)} restored; "
+        f"{np.mean(positions):.1%} of positions"
     )
 
 
@@ -79,18 +80,14 @@ def zebrafish(data):
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         track(video, Path(folder) / "tracks.txt", animals=8)
-        print(
-            f"zebrafish: {time.perf_counter() - started:.1f} s for a clip of {header.frames / header.fps:.1f} s"
-        )
+        print(f"zebrafish: {time.perf_counter() - started:.1f} s for {header.frames / header.fps:.1f} s")
     # Made square, so that a turned fish stays in the picture.
     margin = (header.width - header.height) // 2
     pictures = [
         np.pad(frame.pixels, ((margin, margin), (0, 0)), "edge") for frame in read_frames(video, grey=True)
     ]
     forward, backward = followed(pictures, header.fps, 8), followed(pictures[::-1], header.fps, 8)[::-1]
-    print(
-        f"zebrafish: forward and reversed agree on {agreement(forward, backward, FISH_PX)[1]:.2%} of positions"
-    )
+    print(f"zebrafish: both directions agree on {agreement(forward, backward, FISH_PX)[1]:.2%} of positions")
     cuts(
         "zebrafish",
         pictures,
