@@ -129,8 +129,8 @@ def name_group(act: Act, species: str, name: str) -> None:
     """Name a provisional group. Sightings that join it later get the name too."""
     group = act.store.sql("SELECT * FROM species WHERE id = ? AND NOT named", species).fetchone()
     clearest = act.store.value(
-        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND species = ? LIMIT 500) "
-        "ORDER BY partial, score DESC",
+        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND species = ? "
+        "ORDER BY time LIMIT 500) ORDER BY partial, score DESC",
         species,
     )
     if group is None or clearest is None:

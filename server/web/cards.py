@@ -60,8 +60,8 @@ def sighting_card(store: StationStore, key: str | None) -> Json | None:
 
 def animal_card(store: StationStore, row: Row) -> Json:
     cover = store.value(
-        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND individual = ? LIMIT 8) "
-        "ORDER BY partial, score DESC",
+        "SELECT key FROM (SELECT key, partial, score FROM sightings WHERE live AND individual = ? "
+        "ORDER BY time LIMIT 8) ORDER BY partial, score DESC",
         row["id"],
     )
     return {

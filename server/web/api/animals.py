@@ -52,7 +52,7 @@ def animals(
     store = visit.store
     chosen = (
         "FROM individuals WHERE sightings AND ?1 IN ('', species) "
-        "AND (instr(lower(id), lower(?2)) OR instr(lower(name), lower(?2)))"
+        "AND (?2 = '' OR instr(lower(id), lower(?2)) OR instr(lower(name), lower(?2)))"
     )
     total = store.value(f"SELECT count(*) {chosen}", species, text.strip())
     rows = store.sql(

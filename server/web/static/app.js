@@ -60,6 +60,8 @@ async function show({ again = false } = {}) {
     item.ariaCurrent = item.hash === `#/${entry?.id}` ? "page" : null;
     if (item.ariaCurrent) item.scrollIntoView({ block: "nearest", inline: "center" });
   }
+  // Photos of the page that is being left would hold up the new one's requests.
+  for (const image of main.querySelectorAll("img")) if (!image.complete) image.removeAttribute("src");
   main.ariaBusy = "true";
   const content = await contentOf(entry, page);
   if (signal.aborted) return;
