@@ -26,7 +26,7 @@ _SHAPE_PRIOR = np.array([100, 2, 2, 1, 1, 0.5, 0.25, 0.1])
 # Poor photos cluster by animal, so those that never got into the catalogue may have more than their share of
 # the unsure sightings. By how much is drawn too; otherwise such sightings would pass for many unseen animals.
 _BOOSTS = np.array([1, 2, 4, 8, 16])
-_BOOST_PRIOR = np.array([2, 2, 2, 1, 1])
+_BOOST_PRIOR = np.array([16, 2, 1, 0.5, 0.25])
 # A matcher's smallest probabilities are its least exact, and each merger makes the next look likelier. So the
 # survey may raise the odds against an individual that was clearly new only so many times.
 _CLEARLY_NEW, _MOST_OVERRULED = 0.75, 4
