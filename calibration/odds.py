@@ -49,7 +49,7 @@ _GENERAL, _USUAL, _SPREAD = np.array(list(CUES.values())).T
 # Being more alike must never count against a match, whatever a few trials suggest.
 _BOUNDS = [(None if name in ("miss", "marks") or name.endswith("encounters") else 0, None) for name in CUES]
 _TERMS = np.array([[name in cues for cues in (LOOK_CUES, MISS_CUES, MARK_CUES)] for name in CUES], float)
-WRONG_SHARE = 0.005  # of automatic decisions: half of the 1% promised, as trials are few
+WRONG_SHARE = 0.005  # of automatic decisions: half of the 1% aimed at, as trials are few
 LEAST_CONFIDENCE = 0.9
 _QUERIES_FOR_EACH_POINT = 40  # few trials miss the look-alikes, so each point below 100% must be earned
 SHARE_NEW = 1 / 3  # assumed of the queries put to a labelled gallery
@@ -86,9 +86,7 @@ class Odds:
     mean_reciprocal_rank: float = 0.0
 
     def among(self, share: float) -> "Odds":
-        """For a roster that holds only this `share` of the animals, so that a chance likeness is no
-        likelier.
-        """
+        """For a roster with only this `share` of the animals, so that a chance match is no likelier."""
         weights = np.array(self.weights) + np.log(share) * (np.array(list(CUES)) == "marks")
         return replace(self, weights=tuple(weights))
 

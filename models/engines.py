@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 # One input in, the graph's outputs out. Safe to call from several threads.
 Network = Callable[[NDArray[Any]], list[NDArray[Any]]]
+_FIRST_CALL = threading.Lock()
 
 
 def silence_telemetry() -> None:
@@ -40,12 +42,16 @@ def _openvino(graph: Path, threads: int, streams: int, compiled_cache: Path | No
     if compiled_cache:
         config["CACHE_DIR"] = str(compiled_cache)
     compiled = openvino.Core().compile_model(str(graph), "CPU", config)
-    own = threading.local()
+    own, started = threading.local(), threading.Event()
 
     def run(batch: NDArray[Any]) -> list[NDArray[Any]]:
         if not hasattr(own, "request"):
             own.request = compiled.create_infer_request()
-        return list(own.request.infer([batch]).to_tuple())
+        # Two threads that make their first calls together can deadlock while the bindings set themselves up.
+        with nullcontext() if started.is_set() else _FIRST_CALL:
+            outputs = list(own.request.infer([batch]).to_tuple())
+        started.set()
+        return outputs
 
     return run
 

@@ -30,7 +30,7 @@ from fieldstation.models.train.identity import Example, Studied, study
 from fieldstation.workflows.evaluate_identity import with_encounters
 from fieldstation.workflows.identity_photos import CropFile, find_labelled, load_describer
 
-DEFAULT_MINUTES = 1.0
+DEFAULT_MINUTES = 0.5
 MOST_CROPS = 5000  # 2 GB of memory
 CROPS_OF_A_TRACK = 24
 _STRETCHES = 4  # of a track, which stand in for encounters

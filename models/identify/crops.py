@@ -115,9 +115,7 @@ class Crops:
         return chosen
 
     def rules_out(self, observation: Observation, rows: Rows) -> NDArray[np.bool_]:
-        """Which rows cannot be its animal: they shared its frame, or lie too far away for the time
-        between.
-        """
+        """Which rows cannot be its animal: they shared its frame, or lie too far away to reach."""
         time_s, north, east = _when_and_where(observation)
         elapsed_s, norths, easts = (self.facts[name][rows] for name in ("time_s", "north", "east"))
         haversine = np.sin((norths - north) / 2) ** 2

@@ -33,9 +33,7 @@ def matching_marks(first: Description, second: Description) -> tuple[Vectors, Ve
 
 
 def draw_match(first_crop: Pixels, first: Description, second_crop: Pixels, second: Description) -> Pixels:
-    """The crops side by side twice: above with lines between matching marks, below with a heat map
-    of them.
-    """
+    """The crops side by side: above with lines between matching marks, below with a heat map."""
     left, right = (
         resized(crop, _HEIGHT_PX, int(np.clip(_HEIGHT_PX * crop.shape[1] / crop.shape[0], 1, _WIDEST_PX)))
         for crop in (first_crop, second_crop)

@@ -60,9 +60,7 @@ class Gallery:
         return self._roster.names
 
     def add(self, individual: str, observation: Observation) -> None:
-        """Remember an observation, unless it is there already or that flank of the individual is
-        well known.
-        """
+        """Remember an observation, unless it is there already or that flank is well known."""
         self._crops.check(observation)
         side = (individual, self._crops.flank(observation.descriptions[0]))
         if self._kept[side] < CROPS_FOR_EACH_FLANK and observation.key not in self._crops.rows_of:

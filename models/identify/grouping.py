@@ -105,9 +105,7 @@ class _Season:
         return [self._comparisons.between(*pair) for pair in distinct[:_MOST_HINTS]]
 
     def _same_scores(self) -> list[float]:
-        """Within tracks, and between sightings of one side that a person or a third photo has tied
-        together.
-        """
+        """Within tracks, and between sightings of one side that are already tied together."""
         observations = list(self._comparisons.observations.values())
         scores = [score for one in observations[:_MOST_HINTS] for score in track_scores(one)]
         pairs = [pair for members in self._bonds.sets() for pair in pairwise(filter(shows_enough, members))]
@@ -240,9 +238,7 @@ class _Season:
         }
 
     def _admit(self, unit: Sequence[Observation], match: Match) -> bool:
-        """A partial view is no exemplar, so the roster cannot keep two of one frame from taking one
-        animal.
-        """
+        """Partial views stay out of the roster, so here two of one frame are kept from one animal."""
         if admitted := self._bonds.may_join(unit[0].key, match.candidates[0].via):
             self._bonds.join(unit[0].key, match.candidates[0].via)
         return admitted

@@ -172,9 +172,7 @@ def _after_alignment(own: Points, theirs: Points, trust: Vectors) -> Points:
 
 
 def _gaps_squared(points: Points) -> Vectors:
-    """Between all pairs in each row, as one matrix product, which is several times faster than
-    subtracting.
-    """
+    """Between all pairs in each row. One matrix product is several times faster than subtracting."""
     x, y, ones = points.real, points.imag, np.ones(points.shape, np.float32)
     size = x * x + y * y
     return abs(np.stack([x, y, size, ones], axis=2) @ np.stack([-2 * x, -2 * y, ones, size], axis=1))

@@ -56,9 +56,7 @@ class Hints:
     usual_contrast: float = 1.0
 
     def miss_chance(self, contrast: float) -> float:
-        """One mottled photo does not make a plain species a marked one, so the usual contrast is a
-        ceiling.
-        """
+        """The usual contrast is a ceiling, as one mottled photo does not make a species marked."""
         by_contrast = np.interp(min(1.5 * contrast, self.usual_contrast), _CONTRASTS, _MISSES)
         return max(float(by_contrast), self.least_miss)
 

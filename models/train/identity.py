@@ -100,7 +100,13 @@ def train_identity(
     projection = _learn_marks(taught, base.projection, _share(budget, MARKS_SHARE), checkpoints[0], report)
     head = _learn_look(taught, apart, _share(budget, 1 - MARKS_SHARE), checkpoints[1], report)
     report("Scoring the new model", 0)
-    trained = _score(examples, [_redescribed(one.studied, projection, head) for one in examples])
+    # On some species the head only learns its photos by heart, so it is tried against one that adds nothing.
+    idle = LookHead(head.add.out_features, head.seek.in_features).eval()
+    trials = [
+        (_score(examples, [_redescribed(one.studied, projection, tried) for one in examples]), tried)
+        for tried in (head, idle)
+    ]
+    trained, head = max(trials, key=lambda trial: trial[0].mean_reciprocal_rank)
     scores = {"current": current.mean_reciprocal_rank, "trained": trained.mean_reciprocal_rank}
     if better := scores["trained"] > scores["current"]:
         _write(base, taught, projection, head, scores["trained"], out)
@@ -109,6 +115,7 @@ def train_identity(
     return {
         "bundle": str(out) if better else None,
         "replaced": better,
+        "embedding_adapted": head is not idle,
         "learned_from": len(taught),
         "held_out_queries": trained.queries,
         "mean_reciprocal_rank": scores,

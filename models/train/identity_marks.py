@@ -37,9 +37,7 @@ class SharedMarks:
 
 
 def find_shared_marks(descriptions: Sequence[Description], labels: Sequence[int]) -> list[SharedMarks]:
-    """From the better half of the pairs that show one side of one animal; the rest are too often
-    misaligned.
-    """
+    """From the better half of the pairs of one side of one animal; the rest are often misaligned."""
     crops_of = defaultdict(list)
     for crop, label in enumerate(labels):
         crops_of[label].append(crop)

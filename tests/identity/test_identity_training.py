@@ -34,7 +34,7 @@ def test_a_model_is_written_only_if_it_is_better_and_then_runs_as_it_was_trained
         for file in files:
             shutil.copy(file, tmp_path / "data" / name)
     # The general model is near perfect on zebras, so the gate's two outcomes are forced in turn.
-    score, handicaps, scored, studied = identity._score, iter([0, -1, -1, 0]), [], {}
+    score, handicaps, scored, studied = identity._score, iter([0, -1, -1, -1, 0, -1]), [], {}
 
     def handicapped(examples, descriptions):
         scored.append((examples, descriptions))
@@ -51,7 +51,7 @@ def test_a_model_is_written_only_if_it_is_better_and_then_runs_as_it_was_trained
     assert not train_identity.train_identity(tmp_path / "data", out, steps=2)["replaced"]
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
     result = train_identity.train_identity(tmp_path / "data", out, steps=20)
-    bundle, (examples, descriptions) = open_bundle(out, "embedder"), scored[-1]
+    bundle, (examples, descriptions) = open_bundle(out, "embedder"), scored[-2]
     assert (
         len((out / LEARNED).read_text().split())
         == result["learned_from"]
