@@ -49,7 +49,7 @@ def draw_match(first_crop: Pixels, first: Description, second_crop: Pixels, seco
             cv2.circle(lines, point, 4, (255, 40, 40), 2, cv2.LINE_AA)
     heat = np.zeros(pair.shape[:2], np.float32)
     for (x, y), strength in zip(ends.reshape(-1, 2).tolist(), support.repeat(2), strict=True):
-        heat[y, x] += strength / _FULL_HEAT
+        heat[int(y), int(x)] += strength / _FULL_HEAT
     heat = np.tanh(cv2.GaussianBlur(heat, (0, 0), _GLOW_PX) * np.pi * _GLOW_PX**2)
     colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
     grey = cv2.cvtColor(pair, cv2.COLOR_RGB2GRAY)[..., None]
