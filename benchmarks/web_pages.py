@@ -168,7 +168,7 @@ def pages(random, individuals):
     }
 
 
-def measure(address, rounds, individuals):
+def measure(address, rounds, individuals, dwell_ms):
     random, times = np.random.default_rng(0), defaultdict(list)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -179,7 +179,7 @@ def measure(address, rounds, individuals):
                 took_ms = page.evaluate(_TIMED, [target, "aria-busy"])
                 assert page.locator("main h1").count(), page.inner_text("main")
                 times[name] += [took_ms] * (number > 0)  # the first visit loads the page's code
-                page.wait_for_timeout(250)
+                page.wait_for_timeout(dwell_ms)
         page.evaluate(_TIMED, ["#/review", "aria-busy"])
         for key in random.choice(list("sdnk"), 4 * rounds):
             page.wait_for_timeout(400)  # quicker than anyone can compare two coats
@@ -195,6 +195,7 @@ def main():
     parser.add_argument("--individuals", type=int, default=10_000)
     parser.add_argument("--ingest", type=int, default=50, help="sightings a second")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--dwell", type=int, default=250, help="milliseconds on each page")
     args = parser.parse_args()
     store = StationStore(args.work / "station")
     if not store.value("SELECT 1 FROM sightings"):
@@ -218,7 +219,7 @@ def main():
             address = ready.get(timeout=120)
             device.start()
             before, began = store.value("SELECT max(rowid) FROM sightings"), time.monotonic()
-            times = measure(address, args.rounds, args.individuals)
+            times = measure(address, args.rounds, args.individuals, args.dwell)
             rate = (store.value("SELECT max(rowid) FROM sightings") - before) / (time.monotonic() - began)
         finally:
             stop.set()
