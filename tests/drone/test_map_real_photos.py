@@ -1,6 +1,5 @@
 """`map` on real photos."""
 
-
 import numpy as np
 import pytest
 from rendered_flight import (
