@@ -4,6 +4,7 @@ It runs as a process of its own, so that a device never holds the losers' memory
 """
 
 import json
+import math
 import sys
 import time
 from pathlib import Path
@@ -13,6 +14,8 @@ import numpy as np
 
 from fieldstation.models.bundle import GRAPHS, PROBE, Bundle, open_bundle
 from fieldstation.models.engines import ENGINES, Network, load_graph
+
+MAX_ROUNDS, TIMING_S = 10, 2.5
 
 
 def probe_error(network: Network, probe: Path) -> float:
@@ -29,28 +32,36 @@ def probe_error(network: Network, probe: Path) -> float:
 def try_bundle(bundle: Bundle) -> list[dict[str, Any]]:
     """One row for each way to run the bundle. `cpu_ms` is per input, on one core."""
     return [
-        {"engine": engine, "precision": precision, **_try_graph(bundle, name, engine)}
+        {"engine": engine, "precision": precision, **row}
         for precision, name in GRAPHS.items()
         if name in bundle.manifest.files
-        for engine in ENGINES
+        for engine, row in _try_graph(bundle, name).items()
     ]
 
 
-def _try_graph(bundle: Bundle, name: str, engine: str) -> dict[str, Any]:
-    try:
-        network = load_graph(bundle.path / name, engine, threads=1)
-        error = probe_error(network, bundle.path / PROBE)
-    except Exception as failure:  # each runtime has its own exception types; the other may still work
-        return {"passed": False, "failure": str(failure)[:300]}
-    batch = np.load(bundle.path / PROBE)["inputs"][0]
-    spent_s: list[float] = []
-    while len(spent_s) < 10 and sum(spent_s) < 0.3:
-        started = time.process_time()
-        network(batch)
-        spent_s.append(time.process_time() - started)
-    # CPUs without VNNI can clip INT8 sums, which shows as far more error than the gate saw.
-    passed = error <= 1.5 * bundle.manifest.probe_error + 0.01
-    return {"passed": passed, "error": error, "cpu_ms": 1000 * min(spent_s)}
+def _try_graph(bundle: Bundle, name: str) -> dict[str, dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {}
+    networks = {}
+    for engine in ENGINES:
+        try:
+            network = load_graph(bundle.path / name, engine, threads=1)
+            error = probe_error(network, bundle.path / PROBE)
+        except Exception as failure:  # each runtime has its own exception types; the other may still work
+            rows[engine] = {"passed": False, "failure": str(failure)[:300]}
+            continue
+        # CPUs without VNNI can clip INT8 sums, which shows as far more error than the gate saw.
+        passed = error <= 1.5 * bundle.manifest.probe_error + 0.01
+        rows[engine], networks[engine] = {"passed": passed, "error": error, "cpu_ms": math.inf}, network
+    batch, began = np.load(bundle.path / PROBE)["inputs"][0], time.process_time()
+    # They take turns, because the choice is kept, and a busy spell must not make it.
+    for _ in range(MAX_ROUNDS):
+        for engine, network in networks.items():
+            started = time.process_time()
+            network(batch)
+            rows[engine]["cpu_ms"] = min(rows[engine]["cpu_ms"], 1000 * (time.process_time() - started))
+        if time.process_time() - began > TIMING_S:
+            break
+    return rows
 
 
 if __name__ == "__main__":
