@@ -86,7 +86,7 @@ def main() -> None:
         }
         contenders = {name: peer(*PEERS[name], sample) for name, sample in samples.items()}
         contenders["fieldstation"] = lambda: detect(Path(scratch, "cards"), Path(scratch, "out.json"))
-        seconds = side_by_side(contenders, rounds=2)
+        seconds = side_by_side(contenders, rounds=4)
     each_ms = {name: 1000 * seconds[name] / len(samples.get(name, photos)) for name in seconds}
     ratios = {name: each_ms[name] / each_ms["fieldstation"] for name in PEERS}
     print(json.dumps({"photos": len(photos), "ms_per_photo": each_ms, "times_as_fast": ratios}, indent=1))

@@ -75,7 +75,6 @@ def _provisional_names(sightings: Sequence[Live], species: Mapping[str, str]) ->
     names = {}
     for group, counts in labels.items():
         label, count = counts.most_common(1)[0]
-        names[group] = (
-            f"{group} ({label}-like)" if label and count >= LABEL_AGREEMENT * counts.total() else group
-        )
+        telling = label not in ("", "animal") and count >= LABEL_AGREEMENT * counts.total()
+        names[group] = f"{group} ({label}-like)" if telling else group
     return names

@@ -52,7 +52,7 @@ def check_identities(sampling: Sampling) -> None:
     """Refuse a sampling in which too few identities can be trusted."""
     if not sampling.sightings:
         raise NotEstimable(
-            "There are no sightings of recognisable animals, so there is nothing to estimate from."
+            "There are no sightings of recognisable animals with a usable time to estimate from."
         )
     if (share := doubtful_share(sampling)) > MOST_DOUBT:
         raise NotEstimable(
