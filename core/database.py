@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from sqlite_utils import Database
 
 from fieldstation.core.errors import InputError
@@ -29,7 +30,9 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             if self.value("PRAGMA user_version") != len(migrations):
-                self._migrate(migrations)
+                # SQLite does not wait its turn when two connections switch to WAL together.
+                with FileLock(path.with_suffix(".migration.lock")):
+                    self._migrate(migrations)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: cannot be opened: {error}.") from None
 

@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
@@ -205,3 +206,10 @@ def test_threads_can_share_a_store(device):
     for thread in threads:
         thread.join()
     assert device.last_seq == device.backlog == 80
+
+
+def test_several_can_open_a_new_store_at_once(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        for number in range(25):
+            epochs = pool.map(lambda folder: DeviceStore(folder).epoch, [tmp_path / str(number)] * 4)
+            assert len(set(epochs)) == 1
