@@ -36,7 +36,6 @@ class Photo:
     pixels: Pixels
     width: int
     height: int
-    clock: str | None  # the camera's raw reading
 
 
 def is_video(path: Path) -> bool:
@@ -76,7 +75,7 @@ def is_media(name: str, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> bool:
 
 
 def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
-    """Read a photo and its clock.
+    """Read a photo.
 
     With `shrink_to`, a JPEG is decoded at 1/2, 1/4 or 1/8 size, as long as its long side stays at least that.
     """
@@ -108,12 +107,11 @@ def _decode(image: Image.Image, shrink_to: int | None) -> Photo:
     _draft(image, shrink_to)
     if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
-    clock = exif_clock(exif)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return Photo(pixels, width, height, clock)
+    return Photo(pixels, width, height)
 
 
 def exif_clock(exif: Image.Exif) -> str | None:
