@@ -1,24 +1,24 @@
 """How often each model's 95% interval holds the truth, in surveys simulated under its assumptions."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "population"))
+from simulated_surveys import simulate_closed, simulate_open
 
 from fieldstation.core.captures import Detector, Histories
 from fieldstation.server.analysis.occupancy import fit_occupancy
 from fieldstation.server.population.choice import Variant, fit_histories
 from fieldstation.server.population.resight import fit_bowden
 from fieldstation.server.population.results import Fit, NotEstimable
-from fieldstation.server.population.simulate import (
-    camera_grid,
-    simulate_closed,
-    simulate_open,
-    simulate_session,
-)
+from fieldstation.server.population.simulate import camera_grid, simulate_session
 from fieldstation.server.population.spatial.fit import SpatialOptions, fit_spatial
 
 Rng = np.random.Generator
@@ -106,7 +106,9 @@ TRIALS: dict[str, Trial] = {
     "huggins": huggins,
     "chao, alike": closed("chao", lambda _: np.full(30, 0.05)),
     "chao, unequal": closed("chao", unequal),
+    "jackknife, alike": closed("jackknife", alike),
     "jackknife, unequal": closed("jackknife", unequal),
+    "jackknife, sparse": closed("jackknife", lambda rng: unequal(rng)[:, :5] / 2),
     "auto, alike": closed("auto", alike),
     "auto, by time": closed("auto", lambda _: TIMES),
     "auto, unequal": closed("auto", unequal),

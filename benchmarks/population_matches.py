@@ -5,6 +5,7 @@ catalogue them with the real matcher.
 """
 
 import pickle
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,17 +15,15 @@ import numpy as np
 from harness import arguments
 from threadpoolctl import threadpool_limits
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "population"))
+from simulated_surveys import simulate_matcher, simulate_survey, wrong_share
+
 from fieldstation.core.photos import find_media, read_photo
 from fieldstation.models.defaults import default_embedder
 from fieldstation.models.identify.describe import Describer, Description
 from fieldstation.models.identify.grouping import group_observations
 from fieldstation.models.identify.observation import Observation
 from fieldstation.server.population.default import estimate_survey
-from fieldstation.server.population.simulate import (
-    simulate_matcher,
-    simulate_survey,
-    wrong_share,
-)
 from fieldstation.server.population.survey import Candidate, Survey
 
 DAYS = 20

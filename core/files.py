@@ -18,6 +18,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FIELDSTATION_CACHE") or user_cache_path("fieldstation"))
 
 
+def optional_path(given: Path | str | None) -> Path | None:
+    return None if given is None else Path(given)
+
+
 def file_hash(path: Path) -> str:
     """128 bits of the file's SHA-256, in hex."""
     try:

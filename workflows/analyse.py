@@ -21,7 +21,7 @@ from fieldstation.server.analysis.summary import (
     independent_events,
     summarise,
 )
-from fieldstation.server.population.histories import Calendar, survey_occasions
+from fieldstation.server.population.histories import Calendar, survey_occasions, within
 from fieldstation.server.population.results import Parameter
 from fieldstation.server.population.survey import Survey
 from fieldstation.workflows.captures import station_surveys
@@ -38,13 +38,16 @@ class SpeciesAnalysis:
 
 
 def analyse(
-    station: Path, out: Path, gap_minutes: float = DEFAULT_GAP_MINUTES, calendar: Calendar | None = None
+    station: Path | str,
+    out: Path | str,
+    gap_minutes: float = DEFAULT_GAP_MINUTES,
+    calendar: Calendar | None = None,
 ) -> list[SpeciesAnalysis]:
     """Write `summary.csv`, `activity-overlap.csv` and a folder for each species into `out`."""
-    surveys = station_surveys(station)
+    surveys = station_surveys(Path(station))
     if not surveys:
         raise InputError(f"{station}: it has no sightings with a place and a time.")
-    return analyse_surveys(surveys, out, gap_minutes, calendar)
+    return analyse_surveys(surveys, Path(out), gap_minutes, calendar)
 
 
 def analyse_surveys(
@@ -55,7 +58,7 @@ def analyse_surveys(
 ) -> list[SpeciesAnalysis]:
     """As `analyse`, for surveys from anywhere."""
     results, hours = [], {}
-    for number, survey in enumerate(surveys, 1):
+    for number, survey in enumerate((within(survey, calendar) for survey in surveys), 1):
         folder = out / (f"{number}-" + re.sub(r"\W+", "-", survey.species)[:40]).rstrip("-")
         events = independent_events(survey, gap_minutes)
         summary = summarise(survey, gap_minutes, calendar)

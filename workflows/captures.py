@@ -1,7 +1,7 @@
 """Capture data from a station or from files, and writing it for MARK, secr or a spreadsheet."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import numpy as np
 from fieldstation.core.captures import Histories, Session
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats import capture_csv, mark_inp, secr
-from fieldstation.core.formats.table import read_text
-from fieldstation.server.population.histories import Calendar, as_session, sample, survey_occasions
+from fieldstation.core.formats.text import read_text
+from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.server.population.histories import Calendar, as_session, sample, survey_occasions, within
 from fieldstation.server.population.open_models import intervals_of
 from fieldstation.server.population.spatial.geometry import on_plane
 from fieldstation.server.population.survey import Survey
@@ -68,7 +69,7 @@ def read_data(paths: Sequence[Path], reading: Reading) -> Survey | Histories | l
     if len(paths) > 1:
         raise InputError(f"{path} is {kind}; only lists of captures can be given several at a time.")
     if "species" in usable:
-        return station_survey(path, reading.species)
+        return within(station_survey(path, reading.species), reading.calendar)
     return mark_inp.read_inp(path, reading.groups) if "groups" in usable else capture_csv.read_wide(path)
 
 
@@ -143,18 +144,9 @@ def histories_of(data: Histories | Sequence[Session], reading: Reading) -> Histo
     )
 
 
-def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    sources = [Path(source) for source in inputs if source]
-    for output in outputs:
-        if any(output.exists() and output.samefile(source) for source in sources):
-            raise InputError(
-                f"{output} is one of the inputs, and would be overwritten. Choose another place."
-            )
-
-
 def write_captures(
     data: Path | str | Sequence[Path | str],
-    out: Path,
+    out: Path | str,
     format: str | None = None,
     reading: Reading | None = None,
 ) -> list[Path]:
@@ -162,6 +154,7 @@ def write_captures(
 
     A station's identities are written as they stand, and its unsure sightings left out. Returns the files.
     """
+    out = Path(out)
     paths, reading = as_paths(data), reading or Reading()
     format = format or out.suffix.lower().lstrip(".") or "secr"
     if format not in FORMATS:
@@ -173,7 +166,7 @@ def write_captures(
         histories = histories_of(read, reading)
         if not histories.animals:
             raise InputError(f"{paths[0]}: no animal was identified, so there are no histories.")
-        refuse_to_overwrite([out], [*paths, *reading.traps])
+        refuse_to_overwrite([out], [*paths, *map(Path, reading.traps)])
         (mark_inp.write_inp if format == "inp" else capture_csv.write_wide)(out, histories)
         return [out]
     if isinstance(read, Histories):
@@ -182,7 +175,7 @@ def write_captures(
     layouts = [
         out / ("traps.txt" if len(sessions) == 1 else f"traps-{k + 1}.txt") for k in range(len(sessions))
     ]
-    refuse_to_overwrite([out / "captures.txt", *layouts], [*paths, *reading.traps])
+    refuse_to_overwrite([out / "captures.txt", *layouts], [*paths, *map(Path, reading.traps)])
     secr.write_captures(out / "captures.txt", sessions)
     for path, session in zip(layouts, sessions, strict=True):
         secr.write_traps(path, session)

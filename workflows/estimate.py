@@ -11,9 +11,10 @@ import numpy as np
 
 from fieldstation.core.captures import DETECTORS, Detector, Histories, Session
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import write_atomically
+from fieldstation.core.files import optional_path, write_atomically
 from fieldstation.core.formats import secr
 from fieldstation.core.formats.table import write_table
+from fieldstation.core.outputs import refuse_to_overwrite
 from fieldstation.server.analysis.occupancy import fit_occupancy
 from fieldstation.server.analysis.summary import detection_history
 from fieldstation.server.population import choice, plots
@@ -29,7 +30,7 @@ from fieldstation.server.population.spatial.detection import DETECTION_FUNCTIONS
 from fieldstation.server.population.spatial.fit import SpatialFit, SpatialOptions, fit_spatial
 from fieldstation.server.population.spatial.surfaces import surface
 from fieldstation.server.population.survey import Survey
-from fieldstation.workflows.captures import Reading, as_paths, histories_of, read_data, refuse_to_overwrite
+from fieldstation.workflows.captures import Reading, as_paths, histories_of, read_data
 
 _WITH_FORMULAS = ("huggins", "cjs", "popan", "robust", "secr")
 _APPLIES_TO = {
@@ -74,13 +75,14 @@ def estimate(
     model: str = "auto",
     reading: Reading | None = None,
     fitting: Fitting | None = None,
-    out: Path | None = None,
+    out: Path | str | None = None,
 ) -> Fit:
     """Fit `model`, one of `choice.MODELS`. With `out`, a folder, also write the result, its charts and maps.
 
     `auto` is the default rule for closed populations; given traps, `secr` with the best detection function.
     Raises InputError for bad input, and its subclass NotEstimable when the data cannot support the model.
     """
+    out = optional_path(out)
     paths, reading, fitting = as_paths(data), reading or Reading(), fitting or Fitting()
     model = one_of("model", model, choice.MODELS)
     if model == "auto" and (reading.traps or fitting.mask):
@@ -96,7 +98,7 @@ def estimate(
     except NotEstimable as error:
         raise NotEstimable(f"{paths[0]}: {error}") from None
     if out:
-        inputs = [*paths, *reading.traps, fitting.mask]
+        inputs = [*paths, *map(Path, reading.traps), optional_path(fitting.mask)]
         texts = {"estimate.json": json.dumps(fit.as_dict(), indent=1)}
         if variant.model == "secr":
             texts |= _write_maps(out, job.spatial(captures, variant), inputs)

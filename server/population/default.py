@@ -15,6 +15,7 @@ from fieldstation.server.population.histories import (
     sample,
     survey_occasions,
     while_working,
+    within,
 )
 from fieldstation.server.population.resight import UNMARKED_ALIKE, unmarked_tallies, with_unmarked
 from fieldstation.server.population.results import Fit, ModelRow, NotEstimable, Parameter, from_interval
@@ -72,6 +73,7 @@ class SurveyEstimate:
 
 def closed_sampling(survey: Survey, calendar: Calendar | None = None) -> Sampling:
     """The days that the calendar names; if it leaves an end open, at most the busiest CLOSED_DAYS."""
+    survey = within(survey, calendar)
     occasions = survey_occasions(survey, calendar)
     chosen = calendar is not None and calendar.first_day and calendar.last_day
     return sample(survey, occasions if chosen else busiest_stretch(survey, occasions, CLOSED_DAYS))

@@ -1,6 +1,7 @@
 """Closed-population estimators that need no search: Chapman's, Chao's and the jackknife."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -53,6 +54,11 @@ def fit_chapman(histories: Histories) -> Fit:
 def fit_chao(histories: Histories) -> Fit:
     """Chao's 1987 lower bound, f1^2 / 2 f2 unseen; with no animal caught twice, f1 (f1 - 1) / 2."""
     histories = with_recaptures(histories)
+    bound = "Animals may differ in catchability. The more they do, the more this is only a lower bound."
+    return _fit("Chao", histories, _chao(histories), bound)
+
+
+def _chao(histories: Histories) -> Parameter:
     once, twice = map(int, histories.frequencies[1:3])
     if twice:
         ratio = once / twice
@@ -60,8 +66,7 @@ def fit_chao(histories: Histories) -> Fit:
     else:
         missed = once * (once - 1) / 2
         variance = missed + once * (2 * once - 1) ** 2 / 4 - once**4 / (4 * (histories.animals + missed))
-    bound = "Animals may differ in catchability. The more they do, the more this is only a lower bound."
-    return _fit("Chao", histories, above(histories.animals, missed, variance), bound)
+    return above(histories.animals, missed, variance)
 
 
 def jackknife_weights(occasions: int, order: int) -> np.ndarray:
@@ -97,5 +102,18 @@ def fit_jackknife(histories: Histories) -> Fit:
             break
         earlier_p = p_value
     total = float(weights @ frequencies)
-    differ = "Animals differ in catchability, and occasions do not. If animals are alike, it is too high."
-    return _fit("Jackknife", histories, above(seen, total - seen, weights**2 @ frequencies - total), differ)
+    found = above(seen, total - seen, weights**2 @ frequencies - total)
+    return _fit(
+        "Jackknife",
+        histories,
+        _spanning(found, _chao(histories)),
+        "Animals differ in catchability, and occasions do not.",
+        "The jackknife is too high if animals differ little, and too low if few are caught twice. "
+        "Its standard error ignores that, so the interval is widened to take in Chao's.",
+    )
+
+
+def _spanning(one: Parameter, other: Parameter) -> Parameter:
+    """The first, with an interval that holds both of theirs."""
+    ends = [end for each in (one, other) for end in (each.low, each.high) if end is not None]
+    return replace(one, low=min(ends), high=max(ends))

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
 
-from fieldstation.core.captures import Histories, Session, Traps
+from fieldstation.core.captures import Session, Traps
 from fieldstation.core.errors import InputError
 from fieldstation.server.population.results import NotEstimable
 from fieldstation.server.population.survey import Flank, Place, Sighting, Survey
@@ -32,8 +32,17 @@ class Calendar:
             raise InputError(
                 f"An occasion must last from a minute to 3660 days, not {self.occasion_days} days."
             )
+        if self.last_day and self.last_day.year == date.max.year:
+            raise InputError(f"The last day cannot be {self.last_day}. Leave it out to use all the days.")
         if not 0 <= self.start_hour < 24:
             raise InputError(f"Occasions must start at an hour from 0 to 23, not {self.start_hour}.")
+
+    @property
+    def end(self) -> datetime | None:
+        """When the last day is over, on the local clock."""
+        if self.last_day is None:
+            return None
+        return datetime.combine(self.last_day, time(self.start_hour)) + timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -93,11 +102,7 @@ def survey_occasions(survey: Survey, calendar: Calendar | None = None) -> Occasi
         raise NotEstimable("No camera is on record as working, so there is no effort.")
     shift, length = timedelta(hours=calendar.start_hour), timedelta(days=calendar.occasion_days)
     start = datetime.combine(calendar.first_day or (min(edges) - shift).date(), time()) + shift
-    end = (
-        datetime.combine(calendar.last_day, time()) + shift + timedelta(days=1)
-        if calendar.last_day
-        else max(edges)
-    )
+    end = calendar.end or max(edges)
     occasions = Occasions(start, length, math.ceil((end - start) / length))
     if not calendar.last_day:  # the very last instant of work may hold a sighting
         count = max([occasions.count, 1, *(occasions.index(s.time) + 1 for s in while_working(survey))])
@@ -112,6 +117,32 @@ def survey_occasions(survey: Survey, calendar: Calendar | None = None) -> Occasi
             "Check the cameras' clocks, or use longer occasions."
         )
     return occasions
+
+
+def within(survey: Survey, calendar: Calendar | None) -> Survey:
+    """Only the effort and the sightings from the calendar's first day to its last."""
+    if calendar is None or not (calendar.first_day or calendar.last_day):
+        return survey
+    opens, closes = survey_occasions(survey, calendar).start, calendar.end or datetime.max
+
+    def local(moment: datetime) -> datetime:
+        return moment.replace(tzinfo=None)
+
+    def clipped(moment: datetime) -> datetime:
+        return min(max(local(moment), opens), closes).replace(tzinfo=moment.tzinfo)
+
+    def spells(place: Place) -> tuple[tuple[datetime, datetime], ...]:
+        return tuple(
+            (clipped(start), clipped(end))
+            for start, end in place.worked
+            if local(end) >= opens and local(start) < closes
+        )
+
+    return replace(
+        survey,
+        places=tuple(replace(place, worked=spells(place)) for place in survey.places),
+        sightings=tuple(s for s in survey.sightings if opens <= local(s.time) < closes),
+    )
 
 
 def busiest_stretch(survey: Survey, occasions: Occasions, days: float) -> Occasions:
@@ -221,8 +252,3 @@ def as_session(sampling: Sampling, identities: Sequence[str | None] | None = Non
     traps = Traps(tuple(places), xy, sampling.usage, degrees=True)
     detections = np.array(list(rows.values()), int).reshape(-1, 3)
     return Session(survey.species, traps, sampling.occasions.count, tuple(animals), detections)
-
-
-def capture_histories(survey: Survey, occasions: Occasions | None = None) -> Histories:
-    """The histories of the identified animals. Effort is in camera-occasions."""
-    return as_session(sample(survey, occasions)).histories()

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit, gammaln
+from simulated_surveys import simulate_closed, simulate_open
 
 from fieldstation.core.captures import Histories
 from fieldstation.core.errors import InputError
@@ -19,7 +20,6 @@ from fieldstation.server.population.frequencies import jackknife_weights
 from fieldstation.server.population.goodness import goodness_of_fit
 from fieldstation.server.population.resight import fit_bowden
 from fieldstation.server.population.results import NotEstimable
-from fieldstation.server.population.simulate import simulate_closed, simulate_open
 
 WITHOUT_PLACES = [name for name in MODELS if name not in ("secr", "resight", "occupancy", "robust")]
 
@@ -61,6 +61,16 @@ def test_chapman_is_the_textbook_formula():
     total = fit(histories, "chapman").parameters["N"]
     assert total.estimate == pytest.approx(51 * 41 / 13 - 1)
     assert total.se == pytest.approx(math.sqrt(51 * 41 * 38 * 28 / (13**2 * 14)))
+
+
+@pytest.mark.parametrize(("shape", "occasions", "rate"), [(4, 12, 0.2), (4, 5, 0.1), (1000, 30, 0.05)])
+def test_the_jackknifes_interval_allows_for_its_bias(shape, occasions, rate):
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(100):
+        chances = -np.expm1(-rng.gamma(shape, 1 / shape, (200, 1)) * np.full(occasions, rate))
+        total = fit_histories(simulate_closed(rng, 200, chances), Variant("jackknife")).parameters["N"]
+        held += total.low <= 200 <= total.high
+    assert held >= 90
 
 
 def test_jackknife_weights_are_burnham_and_overtons():

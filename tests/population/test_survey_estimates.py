@@ -9,20 +9,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from simulated_surveys import simulate_matcher, simulate_survey, wrong_share
 
 from fieldstation.core.formats.mark_inp import read_inp
 from fieldstation.server import catalogue
 from fieldstation.server.population import histories as timing
 from fieldstation.server.population.default import estimate_survey
-from fieldstation.server.population.histories import Calendar, capture_histories, sample
+from fieldstation.server.population.histories import Calendar, as_session, sample
 from fieldstation.server.population.matches import plausible
-from fieldstation.server.population.simulate import (
-    camera_grid,
-    simulate_matcher,
-    simulate_session,
-    simulate_survey,
-    wrong_share,
-)
+from fieldstation.server.population.simulate import camera_grid, simulate_session
 from fieldstation.server.population.spatial.geometry import Plane
 from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
 
@@ -40,6 +35,10 @@ def seen(hours, individual, place="a", **rest):
 
 def survey_of(*sightings, worked=((0, 96),), **rest):
     return Survey("lynx", (Place("a", tuple((at(a), at(b)) for a, b in worked)),), sightings, **rest)
+
+
+def capture_histories(survey, occasions=None):
+    return as_session(sample(survey, occasions)).histories()
 
 
 def simulated(seed, animals=100, each=2.5):
@@ -301,3 +300,15 @@ def test_analysing_a_station(cli, station):
         "2-hare/detections.csv",
     } < written
     assert "2-hare/network.graphml" not in written and hare["events"] == lynx["events"]
+
+
+def test_only_the_days_asked_for_count(cli, station):
+    first, last = (f"{at(24 * day):%F}" for day in (2, 6))
+    days = "--first-day", first, "--last-day", last
+    wanted = [s for s in catalogue.load_surveys(station)[1].sightings if at(48) <= s.time < at(168)]
+    hare = cli("analyse", station, "--out", station / "out", "--gap", 0, *days)["species"][1]
+    assert (hare["events"], hare["trap_days"]) == (len(wanted), 36 * 5)
+    # Two occasions of three days would reach a day past the last.
+    lynx = "estimate", station, "--species", "lynx", "--model", "m0", "--naive", *days
+    fit, daily = cli(*lynx, "--occasion-days", 3), cli(*lynx)
+    assert (fit["occasions"], fit["animals"], fit["warnings"]) == (2, daily["animals"], [])
