@@ -1,9 +1,10 @@
 """Checking where results are to go, before the work begins."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.photos import MEDIA_SUFFIXES
 
 
 def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -18,3 +19,11 @@ def refuse_to_overwrite(outputs: Iterable[Path | None], inputs: Iterable[Path | 
         if path.resolve() in taken:
             raise InputError(f"{path}: two outputs have this name.")
         taken.add(path.resolve())
+
+
+def check_result_files(outputs: Sequence[Path | None], inputs: Iterable[Path | None]) -> None:
+    """As `refuse_to_overwrite`, for text and tables: a photo's or a video's name there is a slip."""
+    refuse_to_overwrite(outputs, inputs)
+    for path in filter(None, outputs):
+        if path.suffix.lower() in MEDIA_SUFFIXES:
+            raise InputError(f"{path}: this names a photo or a video. The results need a file of their own.")

@@ -142,6 +142,11 @@ def from_bgr(bgr: NDArray[np.uint8], grey: bool) -> NDArray[np.uint8]:
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY if grey else cv2.COLOR_BGR2RGB)
 
 
+def to_grey(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """RGB or grey to grey."""
+    return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+
+
 def to_bgr(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """RGB or grey to OpenCV's channel order."""
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR)

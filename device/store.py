@@ -16,8 +16,11 @@ from fieldstation.core.records import Record
 
 FILE_NAME = "device.sqlite"
 CAPTURES = "photos"  # the folder, beside the file, for what the device's own camera takes
+FILES_TABLE = """CREATE TABLE files (
+    path BLOB PRIMARY KEY, size INTEGER, modified_ns INTEGER, hash TEXT, clock TEXT, done INTEGER
+) WITHOUT ROWID"""
 MIGRATIONS = [
-    """
+    f"""
     CREATE TABLE log (
         seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT NOT NULL, body TEXT NOT NULL,
         parts INTEGER NOT NULL, urgency INTEGER NOT NULL, data BLOB
@@ -28,18 +31,17 @@ MIGRATIONS = [
     CREATE INDEX outbox_order ON outbox (urgency, seq);
     CREATE TABLE inbox (seq INTEGER PRIMARY KEY, kind TEXT, key TEXT, body TEXT, data BLOB);
     CREATE INDEX inbox_keys ON inbox (kind, key);
-    CREATE TABLE files (
-        path BLOB PRIMARY KEY, size INTEGER, modified_ns INTEGER, hash TEXT, clock TEXT, done INTEGER
-    ) WITHOUT ROWID;
+    {FILES_TABLE};
     CREATE INDEX files_by_hash ON files (hash);
     CREATE TABLE gallery (key TEXT PRIMARY KEY, individual TEXT NOT NULL, crop BLOB, description BLOB);
     CREATE INDEX gallery_individuals ON gallery (individual)
     """
 ]
 THIS_VERSION = "path = ? AND size = ? AND modified_ns = ?"  # of a row in `files`
+Version = tuple[bytes, int, int]
 
 
-def file_version(path: Path, status: os.stat_result) -> tuple[bytes, int, int]:
+def file_version(path: Path, status: os.stat_result) -> Version:
     return os.fsencode(path.absolute()), status.st_size, status.st_mtime_ns
 
 
@@ -107,6 +109,22 @@ class DeviceStore(Store):
         """The JSON of the newest record with this kind and key."""
         query = "SELECT body FROM log WHERE urgency = 0 AND kind = ? AND key = ? ORDER BY seq DESC"
         return self.value(query, kind, key)
+
+    def bodies(self, kind: str, prefix: str) -> dict[str, str]:
+        """`body` for every key that begins with `prefix`."""
+        query = "SELECT key, body FROM log WHERE urgency = 0 AND kind = ? AND key BETWEEN ? AND ?"
+        return dict(map(tuple, self.sql(query + " ORDER BY key, seq", kind, prefix, prefix + "~")))
+
+    def blob(self, kind: str, key: str) -> bytes | None:
+        """That of the newest such record; None if it has none, or if any of it has been dropped."""
+        rows = self.sql(
+            "SELECT data FROM (SELECT seq AS head, parts AS count FROM log WHERE urgency = 0 AND kind = ? "
+            "AND key = ? ORDER BY seq DESC LIMIT 1) "
+            "JOIN log ON seq BETWEEN head + 1 AND head + count ORDER BY seq",
+            *(kind, key),
+        )
+        parts = [data for (data,) in rows]
+        return b"".join(parts) if parts and all(parts) else None
 
     def outgoing(self, up_to: Urgency = Urgency.MEDIA) -> Iterator[wire.Entry]:
         """The outbox, most urgent first."""

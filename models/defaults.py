@@ -38,9 +38,10 @@ def _chosen_or_default(task: str, chosen: Path | None) -> Bundle:
 
 def _build(task: str, path: Path) -> None:
     silence_telemetry()
-    notice(f"Preparing the default {task}. This happens once, and takes a minute or two.")
     try:
-        importlib.import_module(f"fieldstation.models.train.default_{task}").build(path)
+        builder = importlib.import_module(f"fieldstation.models.train.default_{task}")
+        notice(f"Preparing the default {task}. This happens once, and takes a minute or two.")
+        builder.build(path)
     except ModuleNotFoundError as error:
         raise InputError(
             f"There is no {task} at {path}, and building one needs {error.name}. Install the [train] extra, "

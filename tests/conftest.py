@@ -1,5 +1,4 @@
 import json
-import shutil
 import socket
 import subprocess
 import time
@@ -9,7 +8,10 @@ import pytest
 from hypothesis import settings
 
 from fieldstation.cli.main import main
+from fieldstation.core.errors import InputError
 from fieldstation.models.engines import silence_telemetry
+from fieldstation.server.broker import free_port
+from fieldstation.workflows.services import find_mosquitto
 
 silence_telemetry()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -43,16 +45,16 @@ class Mosquitto:
     """A real broker on loopback, with its default queue limits."""
 
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.config = folder / "mosquitto.conf"
         self.config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
         self.process = None
 
     def start(self):
-        program = shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
-        if program is None:
-            pytest.skip("Mosquitto is not installed")
+        try:
+            program = find_mosquitto()
+        except InputError as error:
+            pytest.skip(str(error))
         self.process = subprocess.Popen([program, "-c", self.config], stderr=subprocess.DEVNULL)
         for _ in range(500):
             with socket.socket() as probe:

@@ -11,15 +11,14 @@ from fieldstation.models.defaults import default_embedder
 from fieldstation.models.identify.describe import CROP_SIDE
 from fieldstation.models.train.embedder_import import from_onnx, from_timm, write_imported
 from fieldstation.models.train.export import speed_of
-from fieldstation.models.train.reference_images import reference_images
-from fieldstation.workflows.add_model import PICTURES, calibration_photos
+from fieldstation.workflows.add_model import calibration_pictures
 
 
 def add_embedder(
     source: str | Path,
-    out: Path,
+    out: Path | str,
     *,
-    pictures: Path | None = None,
+    pictures: Path | str | None = None,
     side: int | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -38,12 +37,7 @@ def add_embedder(
                 f"A mean or std is three numbers up to 1, for red, green and blue: not {colour}."
             )
     check_destination(out, "embedder")
-    problems: list[str] = []
-    scenes = (
-        calibration_photos(Path(pictures), problems)
-        if pictures
-        else reference_images(PICTURES, CROP_SIDE, CROP_SIDE, seed=0)
-    )
+    scenes, problems = calibration_pictures(pictures, CROP_SIDE, CROP_SIDE)
     foreign = (
         from_onnx(file, side)
         if file.suffix.lower() == ".onnx" or file.is_file()

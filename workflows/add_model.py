@@ -19,10 +19,10 @@ _LARGEST_INPUT_PX = 1280
 
 
 def add_model(
-    file: Path,
-    out: Path,
+    file: Path | str,
+    out: Path | str,
     *,
-    pictures: Path | None = None,
+    pictures: Path | str | None = None,
     classes: Sequence[str] | None = None,
     layout: str | None = None,
     side: int | None = None,
@@ -42,12 +42,7 @@ def add_model(
             f"The threshold must lie between 0 and 1, and the side from 32 to 4096: not {threshold}, {side}."
         )
     check_destination(out, "detector")
-    problems: list[str] = []
-    scenes = (
-        calibration_photos(Path(pictures), problems)
-        if pictures
-        else reference_images(PICTURES, 480, 640, seed=0)
-    )
+    scenes, problems = calibration_pictures(pictures, 480, 640)
     graph, manifest = prepare_yolo(
         file, scenes[0], classes=classes, layout=layout, side=side, threshold=threshold
     )
@@ -64,13 +59,18 @@ def add_model(
     }
 
 
-def calibration_photos(folder: Path, problems: list[str]) -> list[Pixels]:
-    photos = []
-    for path in spread_evenly(find_media(folder, PHOTO_SUFFIXES), PICTURES):
+def calibration_pictures(
+    folder: Path | str | None, height: int, width: int
+) -> tuple[list[Pixels], list[str]]:
+    """Photos from `folder` and why any could not be read; with no folder, built-in scenes of this size."""
+    if folder is None:
+        return reference_images(PICTURES, height, width, seed=0), []
+    photos, problems = [], []
+    for path in spread_evenly(find_media(Path(folder), PHOTO_SUFFIXES), PICTURES):
         try:
             photos.append(read_photo(path, _LARGEST_INPUT_PX))
         except InputError as error:
             problems.append(str(error))
     if len(photos) < FEWEST_PICTURES:
         raise InputError(f"{folder}: holds {len(photos)} readable photos, and {FEWEST_PICTURES} are needed.")
-    return photos
+    return photos, problems

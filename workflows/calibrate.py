@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from fieldstation.calibration import arena
 from fieldstation.calibration.lens import Lens, board_points, find_corners, fit_lens
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import write_atomically
-from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.files import optional_path, write_atomically
+from fieldstation.core.outputs import check_result_files
 from fieldstation.core.photos import find_media, is_video, read_photo
 from fieldstation.core.progress import progress
-from fieldstation.core.video import sample_frames
-from fieldstation.models.detect.background_setup import to_grey
+from fieldstation.core.video import sample_frames, to_grey
 
 Pair = tuple[float, float]
 
@@ -23,15 +22,15 @@ _MOST_VIEWS = 40  # the fit's time grows with the cube of the views, and more ad
 
 
 def calibrate(
-    views: Path | None,
-    out: Path,
+    views: Path | str | None,
+    out: Path | str,
     *,
     pattern: tuple[int, int] = (9, 6),
     corners: Sequence[Pair] | None = None,
     size_cm: Pair | None = None,
     line: Sequence[Pair] | None = None,
     length_cm: float | None = None,
-    floor: Path | None = None,
+    floor: Path | str | None = None,
     square_mm: float | None = None,
 ) -> dict[str, object]:
     """Write a calibration file, and return its figures.
@@ -39,6 +38,7 @@ def calibrate(
     `views` (photos or a video of a checkerboard) give the lens. The floor's scale comes from its `corners`
     and `size_cm`, from a `line` and its `length_cm`, or from a `floor` photo of the board and `square_mm`.
     """
+    views, out, floor = optional_path(views), Path(out), optional_path(floor)
     methods = {"--corners and --size-cm": (corners, size_cm), "--line and --length-cm": (line, length_cm)}
     for name, given in methods.items():
         if given.count(None) == 1:
@@ -53,7 +53,7 @@ def calibrate(
     if min(pattern) < 3 or not all(0 < length < np.inf for length in lengths):
         raise InputError("Lengths must be above 0, and the pattern at least 3x3.")
     files = find_media(views) if views else []
-    refuse_to_overwrite([out], [*files, floor])
+    check_result_files([out], [*files, floor])
     skipped: list[str] = []
     lens = _lens(files, pattern, skipped) if views else None
     if corners and size_cm:

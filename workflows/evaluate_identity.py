@@ -10,25 +10,26 @@ from typing import Any, Literal, get_args
 from scipy.cluster.hierarchy import DisjointSet
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import write_atomically
+from fieldstation.core.files import optional_path, write_atomically
 from fieldstation.core.formats.table import write_table
 from fieldstation.core.outputs import refuse_to_overwrite
 from fieldstation.models.identify.evaluation import evaluate, hold_out, near_duplicates
 from fieldstation.models.identify.observation import Observation
-from fieldstation.workflows.identity_photos import CropFile, describe_files, find_labelled, load_describer
+from fieldstation.workflows.identity_descriptions import describe_files, load_describer
+from fieldstation.workflows.identity_photos import CropFile, find_labelled
 
 Split = Literal["encounter", "day", "video"]
 Described = list[tuple[CropFile, Observation]]
 
 
 def evaluate_identity(
-    data: Path,
+    data: Path | str,
     *,
-    queries: Path | None = None,
+    queries: Path | str | None = None,
     split: Split = "encounter",
-    table: Path | None = None,
-    model: Path | None = None,
-    out: Path | None = None,
+    table: Path | str | None = None,
+    model: Path | str | None = None,
+    out: Path | str | None = None,
     open_set: bool = True,
 ) -> dict[str, Any]:
     """Score the matcher on `data`, which has one folder for each individual.
@@ -36,6 +37,7 @@ def evaluate_identity(
     With `queries`, laid out alike, `data` is the gallery. Otherwise a quarter of `data` is held out, in whole
     encounters, days or videos. The folder `out` gets the figures, confusion matrix and near-duplicates.
     """
+    table = optional_path(table)
     if split not in get_args(Split):
         raise InputError(f"The split is '{split}'; it must be one of {', '.join(get_args(Split))}.")
     files = (
@@ -43,7 +45,7 @@ def evaluate_identity(
     )
     refuse_to_overwrite(files, [table])
     crops, asked = (
-        find_labelled(Path(data), table and Path(table)),
+        find_labelled(Path(data), table),
         find_labelled(Path(queries)) if queries else [],
     )
     if not crops:

@@ -12,16 +12,18 @@ from fieldstation.server.geo.landscape import ORTHOMOSAIC
 from fieldstation.server.geo.saved import SavedMap, open_map
 
 
-def ground_classes(map_folder: Path, strokes: Path) -> dict[str, Any]:
+def ground_classes(map_folder: Path | str, strokes: Path | str) -> dict[str, Any]:
     """Learn the classes painted in the GeoJSON file `strokes`, and write `ground.tif` beside the map."""
+    map_folder, strokes = Path(map_folder), Path(strokes)
     grid = _grid(open_map(map_folder), map_folder)
     if not (map_folder / ORTHOMOSAIC).exists():
         raise InputError(f"{map_folder}: has no orthomosaic, as the camera did not look down.")
     return classify_ground(map_folder / ORTHOMOSAIC, grid, strokes, map_folder / GROUND_CLASSES)
 
 
-def locate(map_folder: Path, image: str, x: float, y: float) -> dict[str, float]:
+def locate(map_folder: Path | str, image: str, x: float, y: float) -> dict[str, float]:
     """The latitude, longitude and height of a pixel of a photo or anchor, named as in `cameras.json`."""
+    map_folder = Path(map_folder)
     saved = open_map(map_folder)
     (point,) = saved.ground_points(image, np.array([[x, y]], float))
     if not np.isfinite(point).all():

@@ -9,26 +9,26 @@ from typing import Any
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.table import write_table
-from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.outputs import check_result_files
 from fieldstation.core.photos import OWN_FOLDER_MARK, encode_jpeg, read_photo
 from fieldstation.models.identify.describe import CROP_SIDE, Describer
 from fieldstation.models.identify.explain import draw_match
 from fieldstation.models.identify.gallery import Gallery
 from fieldstation.models.identify.observation import Match, Observation
-from fieldstation.workflows.identity_photos import (
-    CropFile,
-    describe_files,
-    find_crops,
-    find_labelled,
-    load_describer,
-)
+from fieldstation.workflows.identity_descriptions import describe_files, load_describer
+from fieldstation.workflows.identity_photos import CropFile, find_crops, find_labelled
 
 COLUMNS = ("file", "rank", "individual", "probability", "decision")
 _BATCH = 2000  # queries in memory at once
 
 
 def identify(
-    queries: Path, gallery: Path, out: Path, *, model: Path | None = None, explain: Path | None = None
+    queries: Path | str,
+    gallery: Path | str,
+    out: Path | str,
+    *,
+    model: Path | str | None = None,
+    explain: Path | str | None = None,
 ) -> dict[str, Any]:
     """Match each crop under `queries` against `gallery`, which has one folder for each individual.
 
@@ -39,7 +39,7 @@ def identify(
     asked, labelled = find_crops(queries), find_labelled(gallery)
     if not asked:
         raise InputError(f"{queries}: holds no photos.")
-    refuse_to_overwrite([out], [crop.path for crop in (*asked, *labelled)])
+    check_result_files([out], [crop.path for crop in (*asked, *labelled)])
     if explain:
         _claim(Path(explain))
     describer, failed = load_describer(model), list[str]()

@@ -1,32 +1,18 @@
-"""Folders of crops, for the identity commands: whose each is, which belong together, and their
-descriptions.
-"""
+"""Folders of crops, for the identity commands: whose each is, and which belong together."""
 
 import re
-import sqlite3
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import groupby
 from pathlib import Path
 
-from PIL import Image
-
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import cache_folder, file_hash
+from fieldstation.core.formats.camera_clock import read_clock
 from fieldstation.core.formats.table import read_table
-from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_SUFFIXES, exif_clock, find_media, read_photo
-from fieldstation.core.progress import progress
+from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_SUFFIXES, find_media
 from fieldstation.core.times import parse_time, parse_times
-from fieldstation.models.defaults import default_embedder
-from fieldstation.models.engines import usable_cores
-from fieldstation.models.identify.describe import CROP_SIDE, Describer, Description
-from fieldstation.models.identify.observation import Observation
 
 ENCOUNTER_GAP = timedelta(minutes=30)
-_BATCH = 32
 _SIDES = re.compile(r"(left|right|l|r|front|back)([ _-]?(side|flank))?", re.IGNORECASE)
 _FRAME_NUMBER = re.compile(r"(.*[^\W_].*?)[ _.-]+(?:frame|f)?[ _-]?\d+", re.IGNORECASE)
 
@@ -89,11 +75,9 @@ def _with_clocks(crops: list[CropFile]) -> list[CropFile]:
 
 def _taken_at(path: Path) -> datetime | None:
     try:
-        with Image.open(path) as image:
-            clock = exif_clock(image.getexif())
-        return parse_time(clock).replace(tzinfo=None) if clock else None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None  # a broken file is reported when it is described
+        return parse_time(clock).replace(tzinfo=None) if (clock := read_clock(path)) else None
+    except ValueError:
+        return None
 
 
 def _with_table(crops: list[CropFile], path: Path) -> list[CropFile]:
@@ -111,61 +95,3 @@ def _with_table(crops: list[CropFile], path: Path) -> list[CropFile]:
         day = f"{time:%F}" if time else crop.day
         filled.append(replace(crop, encounter=encounter, day=day, video=video or crop.video))
     return filled
-
-
-def load_describer(model: Path | None) -> Describer:
-    """For `describe_files`, which gives each core a crop of its own."""
-    return Describer(default_embedder(model and Path(model)), streams=usable_cores())
-
-
-def describe_files(
-    crops: Sequence[CropFile], describer: Describer, failed: list[str], label: str
-) -> Iterator[tuple[CropFile, Observation]]:
-    """Each readable crop with its observation, keyed by path. Why the others failed is added to `failed`.
-
-    Descriptions are cached by the file's content. One from another embedder is replaced, never used.
-    """
-    with closing(_open_cache()) as cache, ThreadPoolExecutor(usable_cores()) as pool:
-        batches = [crops[start : start + _BATCH] for start in range(0, len(crops), _BATCH)]
-        results = (result for batch in batches for result in _describe_batch(batch, describer, cache, pool))
-        for crop, result in progress(zip(crops, results, strict=True), label, len(crops)):
-            if isinstance(result, InputError):
-                failed.append(str(result))
-            else:
-                yield crop, Observation(str(crop.path), (result,), encounter=crop.encounter)
-
-
-def _open_cache() -> sqlite3.Connection:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    cache = sqlite3.connect(cache_folder() / "descriptions.sqlite", timeout=60)
-    cache.execute("CREATE TABLE IF NOT EXISTS crops (hash TEXT PRIMARY KEY, space TEXT, description BLOB)")
-    return cache
-
-
-def _describe_batch(
-    batch: Sequence[CropFile], describer: Describer, cache: sqlite3.Connection, pool: ThreadPoolExecutor
-) -> list[Description | InputError]:
-    def describe(path: Path) -> Description | InputError:
-        try:
-            return describer.describe(read_photo(path, CROP_SIDE))
-        except InputError as error:
-            return error
-
-    results: dict[Path, Description | InputError] = {}
-    missing: dict[Path, str] = {}
-    for crop in batch:
-        try:
-            content = file_hash(crop.path)
-        except InputError as error:
-            results[crop.path] = error
-            continue
-        query = "SELECT description FROM crops WHERE hash = ? AND space = ?"
-        if saved := cache.execute(query, (content, describer.space)).fetchone():
-            results[crop.path] = Description.from_bytes(saved[0])
-        else:
-            missing[crop.path] = content
-    results |= zip(missing, pool.map(describe, missing), strict=True)
-    fresh = [(missing[p], r.space, r.to_bytes()) for p in missing if isinstance(r := results[p], Description)]
-    with cache:
-        cache.executemany("INSERT OR REPLACE INTO crops VALUES (?, ?, ?)", fresh)
-    return [results[crop.path] for crop in batch]

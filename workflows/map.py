@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import file_hash
+from fieldstation.core.files import file_hash, optional_path
 from fieldstation.core.flight import FlightLog, distance_m, place_name
 from fieldstation.core.formats.control_points import ControlPoints, read_control_points
 from fieldstation.core.formats.dji_srt import Order
@@ -46,17 +46,17 @@ _NO_BOXES = BoxTable.from_rows(np.empty((0, 7)))
 
 
 def map_media(
-    media: Path,
-    out: Path,
+    media: Path | str,
+    out: Path | str,
     *,
-    gcp: Path | None = None,
-    tracks: Path | None = None,
+    gcp: Path | str | None = None,
+    tracks: Path | str | None = None,
     animals: bool = True,
     drone: DroneSettings | None = None,
     settings: MapSettings | None = None,
     order: Order | None = None,
     height_m: float | None = None,
-    station: Path | None = None,
+    station: Path | str | None = None,
 ) -> dict[str, Any]:
     """Map a video, or a folder of videos and photos of one site, into the folder `out`. Returns the summary.
 
@@ -70,6 +70,8 @@ def map_media(
         height_m: The flying height above the ground, for flat-ground projection where the log has none.
         station: A station whose catalogue gets the videos' sightings.
     """
+    media, out = Path(media), Path(out)
+    gcp, tracks, station = map(optional_path, (gcp, tracks, station))
     drone = drone or DroneSettings()
     control = read_control_points(gcp) if gcp else None
     files = find_media(media)

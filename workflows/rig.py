@@ -12,10 +12,11 @@ import numpy as np
 
 from fieldstation.calibration.arena import Calibration
 from fieldstation.core.errors import InputError
+from fieldstation.core.files import optional_path
 from fieldstation.core.formats.medpc import MedPcLayout
 from fieldstation.core.formats.rig_logs import read_rig_log
 from fieldstation.core.formats.table import write_table
-from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.outputs import check_result_files
 from fieldstation.core.progress import notice
 from fieldstation.core.settings import load_settings
 from fieldstation.device import store as device_store
@@ -32,17 +33,18 @@ from fieldstation.models.track.recording import Trajectories
 from fieldstation.server import store as station_store
 
 
-def read_rig_file(path: Path) -> tuple[RigSettings, Path]:
+def read_rig_file(path: Path | str) -> tuple[RigSettings, Path]:
     """The `[rig]` section of a device's settings file, and the folder of its store."""
-    device = load_settings(path, DeviceSettings)
+    device = load_settings(Path(path), DeviceSettings)
     if device.rig is None:
         raise InputError(f"{path}: there is no [rig] section.")
     return device.rig, device.store
 
 
-def import_log(log: Path, out: Path, medpc: MedPcLayout | None = None) -> dict[str, object]:
+def import_log(log: Path | str, out: Path | str, medpc: MedPcLayout | None = None) -> dict[str, object]:
     """Write a MED-PC, pyControl, FED3 or RFID log as a table of `time_s,name,tag`."""
-    refuse_to_overwrite([out], [log])
+    log, out = Path(log), Path(out)
+    check_result_files([out], [log])
     found = read_rig_log(log, medpc)
     write_table(
         out, ["time_s", "name", "tag"], ((event.time_s, event.name, event.tag) for event in found.events)
@@ -59,13 +61,14 @@ def import_log(log: Path, out: Path, medpc: MedPcLayout | None = None) -> dict[s
 
 def run_session(
     settings: RigSettings,
-    store: Path,
+    store: Path | str,
     *,
     minutes: float | None = None,
     stop: threading.Event | None = None,
     on_view: Callable[[View], None] | None = None,
 ) -> dict[str, object]:
     """Run until the time is up, `stop` is set or a video file ends. Results go to `store`/rig/SESSION."""
+    store = Path(store)
     if minutes is not None and not 0 < minutes < 1e6:
         raise InputError(f"The length must be above 0 minutes, not {minutes:g}.")
     stop = stop or threading.Event()
@@ -80,12 +83,13 @@ def run_session(
 
 
 def report_session(
-    store: Path, out: Path, session: str | None = None, video: Path | None = None
+    store: Path | str, out: Path | str, session: str | None = None, video: Path | str | None = None
 ) -> dict[str, object]:
     """Write the files of a session (by default the latest) from a device's store or a station.
 
     With `video`, the session's own recording or the file that was played, an annotated video is written too.
     """
+    out, video = Path(out), optional_path(video)
     check_destination(out, [video])
     session, results = read_session(store, session)
     animals = write_results(results, out, video, annotate=True)
@@ -93,9 +97,9 @@ def report_session(
     return {"session": session, "events": len(results.events), "gaps": gaps, "animals": animals, "out": out}
 
 
-def read_session(store: Path, session: str | None = None) -> tuple[str, Results]:
+def read_session(store: Path | str, session: str | None = None) -> tuple[str, Results]:
     """The name and results of a session, by default the latest."""
-    records = _Records(store)
+    records = _Records(Path(store))
     sessions = dict(records.bodies(journal.SESSION, ""))
     session = session or max(sessions, default="")
     if session not in sessions:
@@ -141,23 +145,13 @@ class _Records:
                     self._devices[record.key] = record.device
                     yield record.key, record.body
             return
-        query = (
-            "SELECT key, body, max(seq) FROM log "
-            "WHERE urgency = 0 AND kind = ? AND key BETWEEN ? AND ? GROUP BY key"
-        )
-        for key, body, _ in self._store.sql(query, kind, session, session + "~").fetchall():
+        for key, body in self._store.bodies(kind, session).items():
             yield key, json.loads(body)
 
     def blob(self, kind: str, key: str) -> bytes | None:
         if isinstance(self._store, station_store.StationStore):
             return self._store.blob(self._devices[key], kind, key)
-        query = (
-            "SELECT chunk.data FROM log AS record JOIN log AS chunk ON chunk.seq BETWEEN record.seq + 1 AND "
-            "record.seq + record.parts "
-            "WHERE record.urgency = 0 AND record.kind = ? AND record.key = ? ORDER BY chunk.seq"
-        )
-        parts = [data for (data,) in self._store.sql(query, kind, key)]
-        return b"".join(parts) if parts and all(parts) else None
+        return self._store.blob(kind, key)
 
 
 def _trajectories(

@@ -36,12 +36,13 @@ from fieldstation.workflows.track import record_video
 Shares = np.typing.NDArray[np.float64]
 
 
-def enrol(video: Path, names: Sequence[str], gallery: Path) -> dict[str, object]:
+def enrol(video: Path | str, names: Sequence[str], gallery: Path | str) -> dict[str, object]:
     """Add a video's animals to a gallery, making it if need be.
 
     `names` go from left to right in the first frame where all stand apart. A picture of that frame is
     written beside the gallery, to check them by.
     """
+    video, gallery = Path(video), Path(gallery)
     if len(set(names)) < len(names) or not all(map(str.strip, names)) or UNSURE in names:
         raise InputError(f"Give each animal a name of its own, other than '{UNSURE}'.")
     picture = gallery.with_name(f"{gallery.stem}-{video.stem}.jpg")
@@ -71,11 +72,11 @@ def enrol(video: Path, names: Sequence[str], gallery: Path) -> dict[str, object]
 
 
 def analyse_video(
-    video: Path,
+    video: Path | str,
     settings: RigSettings,
-    out: Path,
+    out: Path | str,
     *,
-    logs: Sequence[Path] = (),
+    logs: Sequence[Path | str] = (),
     offsets_s: Sequence[float] = (),
     sync: str | None = None,
     annotate: bool = False,
@@ -85,10 +86,11 @@ def analyse_video(
     Each log is aligned by its entry in `offsets_s` (the video's time at the log's start); or else by the
     `sync` event, which flashes a light in its zone; or else by when animals are at its events' zones.
     """
-    check_destination(out, [video, *logs, settings.gallery, settings.calibration])
+    video, out, paths = Path(video), Path(out), list(map(Path, logs))
+    check_destination(out, [video, *paths, settings.gallery, settings.calibration])
     if offsets_s and (len(offsets_s) != len(logs) or not np.isfinite(offsets_s).all()):
         raise InputError("Give one offset in seconds for each log, or none.")
-    read = [read_rig_log(log, settings.medpc) for log in logs]
+    read = [read_rig_log(path, settings.medpc) for path in paths]
     calibration, header = read_calibration(settings.calibration), read_header(video)
     calibration.check_size(header.width, header.height)
     enrolled = read_enrolled(settings.gallery) if settings.gallery else None

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fieldstation.core.errors import InputError
 from fieldstation.core.flight import place_name
 from fieldstation.core.formats.airdata import write_flight_table
 from fieldstation.core.formats.dji_srt import Order
 from fieldstation.core.formats.flight_logs import read_flight_log
+from fieldstation.core.outputs import check_result_files
 
 
-def telemetry(log: Path, out: Path, order: Order | None = None) -> dict[str, Any]:
+def telemetry(log: Path | str, out: Path | str, order: Order | None = None) -> dict[str, Any]:
     """Write the fixes of `log` to the CSV file `out`, and describe the flight.
 
     `order` settles which coordinate comes first in a DJI subtitle dialect that does not name them.
     """
-    if out.exists() and log.exists() and out.samefile(log):
-        raise InputError(f"{out}: that is the log itself. Choose another name for --out.")
+    log, out = Path(log), Path(out)
+    check_result_files([out], [log])
     flight = read_flight_log(log, order)
     write_flight_table(out, flight)
     first, last = flight.fixes[0], flight.fixes[-1]

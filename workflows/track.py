@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.files import optional_path
 from fieldstation.core.formats.mot import BoxTable, read_mot, write_mot
-from fieldstation.core.outputs import refuse_to_overwrite
+from fieldstation.core.outputs import check_result_files, refuse_to_overwrite
 from fieldstation.core.progress import progress
 from fieldstation.core.video import Frame, read_frames, read_header, sample_frames
 from fieldstation.models.detect.background import BackgroundDetector
@@ -36,19 +37,24 @@ class Tracks:
 
 
 def track(
-    video: Path | None,
-    out: Path,
+    video: Path | str | None,
+    out: Path | str,
     *,
     animals: int | None = None,
-    detections: Path | None = None,
+    detections: Path | str | None = None,
     fps: float | None = None,
-    model: Path | None = None,
+    model: Path | str | None = None,
     moving_camera: bool = False,
-    annotated_video: Path | None = None,
-    poses: Path | None = None,
+    annotated_video: Path | str | None = None,
+    poses: Path | str | None = None,
 ) -> dict[str, object]:
     """Write MOTChallenge text to `out`, and if asked an annotated video and a SLEAP analysis file."""
+    video, detections, annotated_video, poses = map(
+        optional_path, (video, detections, annotated_video, poses)
+    )
+    out = Path(out)
     refuse_to_overwrite([out, annotated_video, poses], [video, detections])
+    check_result_files([out, poses], [])
     if video is not None:
         if fps is not None:
             raise InputError("A video carries its own times. Leave out --fps.")
@@ -73,21 +79,21 @@ def track(
     }
 
 
-def track_detections(path: Path, fps: float, animals: int | None = None) -> Tracks:
+def track_detections(path: Path | str, fps: float, animals: int | None = None) -> Tracks:
     """Link the boxes of a MOTChallenge file, taken at a steady `fps`."""
     if not 0 < fps <= 10_000:
         raise InputError(f"The frame rate must be above 0 and at most 10,000, not {fps:g}.")
-    table, settings = _read_detections(path), _settings(animals)
+    table, settings = _read_detections(Path(path)), _settings(animals)
     times_s = np.arange(table.frames[-1] + 1) / fps
     return Tracks(finish_tracks(link_boxes(table, times_s, settings), times_s, settings), times_s)
 
 
 def track_video(
-    video: Path,
+    video: Path | str,
     animals: int | None = None,
     *,
-    detections: Path | None = None,
-    model: Path | None = None,
+    detections: Path | str | None = None,
+    model: Path | str | None = None,
     moving_camera: bool = False,
 ) -> Tracks:
     """Find and follow the animals of a video.
@@ -95,6 +101,7 @@ def track_video(
     By default the camera is taken to be fixed, and a known number of `animals` heals identities. With
     `detections`, a `model` or a `moving_camera`, that number instead rejoins animals that leave and return.
     """
+    video, detections, model = Path(video), optional_path(detections), optional_path(model)
     settings = _settings(animals)
     if detections and model:
         raise InputError("Give --detections or --model, not both.")

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import short_hash
+from fieldstation.core.files import optional_path, short_hash
 from fieldstation.core.formats.mot import BoxTable, read_mot
 from fieldstation.core.photos import Pixels, decode_jpeg, encode_jpeg, read_photo
 from fieldstation.core.progress import Report, stage_notices
 from fieldstation.core.progress import progress as shown
 from fieldstation.core.video import read_frames
 from fieldstation.models.bundle import check_destination
+from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.engines import usable_cores
-from fieldstation.models.identify.describe import CROP_MARGIN, CROP_SIDE, Describer
+from fieldstation.models.identify.describe import CROP_SIDE, Describer
 from fieldstation.models.identify.evaluation import hold_out
 from fieldstation.models.identify.observation import Observation
 from fieldstation.models.identify.quality import SMALLEST_BODY_PX
@@ -28,7 +29,8 @@ from fieldstation.models.train.dataset import spread_evenly
 from fieldstation.models.train.fitting import Budget
 from fieldstation.models.train.identity import Example, Studied, study
 from fieldstation.workflows.evaluate_identity import with_encounters
-from fieldstation.workflows.identity_photos import CropFile, find_labelled, load_describer
+from fieldstation.workflows.identity_descriptions import load_describer
+from fieldstation.workflows.identity_photos import CropFile, find_labelled
 
 DEFAULT_MINUTES = 0.5
 MOST_CROPS = 5000  # 2 GB of memory
@@ -39,13 +41,13 @@ Lessons = tuple[list[Example], NDArray[np.bool_]]
 
 
 def train_identity(
-    data: Path,
-    out: Path,
+    data: Path | str,
+    out: Path | str,
     minutes: float = DEFAULT_MINUTES,
     *,
-    tracks: Path | None = None,
-    table: Path | None = None,
-    model: Path | None = None,
+    tracks: Path | str | None = None,
+    table: Path | str | None = None,
+    model: Path | str | None = None,
     steps: int | None = None,
     progress: Report | None = None,
 ) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def train_identity(
         base = load_describer(model)
         examples, apart = _from_tracks(data, boxes, base)
     else:
-        crops = _within_limit(find_labelled(data, table and Path(table)))
+        crops = _within_limit(find_labelled(data, optional_path(table)))
         base = load_describer(model)
         examples, apart = _from_folders(crops, base, failed)
     if not apart.any():
@@ -149,8 +151,6 @@ def _cut_out(video: Path, boxes: BoxTable, rows: Sequence[int]) -> Iterator[tupl
         due[int(boxes.frames[row])].append(row)
     for frame in shown(read_frames(video), "Cutting out the animals"):
         for row in due.get(frame.index, ()):
-            box = boxes.boxes[row]
-            margin = CROP_MARGIN * (box[2:] - box[:2])
-            left, top, right, bottom = np.r_[box[:2] - margin, box[2:] + margin].clip(0).astype(int)
-            if (crop := frame.pixels[top:bottom, left:right]).size:
+            shares = boxes.boxes[row] / np.tile(frame.pixels.shape[1::-1], 2)
+            if min((crop := crop_of(frame.pixels, shares)).shape[:2]) > 1:  # else it lies outside the picture
                 yield row, encode_jpeg(crop, 95, CROP_SIDE)

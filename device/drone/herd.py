@@ -7,8 +7,8 @@ import numpy as np
 
 from fieldstation.core.photos import Pixels
 from fieldstation.core.video import Frame
+from fieldstation.models.detect.crops import crop_window
 from fieldstation.models.detect.detections import Detections
-from fieldstation.models.identify.describe import CROP_MARGIN
 from fieldstation.models.track.tracker import Tracker, TrackerSettings
 
 _CARRY_S = 1.2
@@ -143,9 +143,6 @@ def _keep_if_best(animal: Animal, frame: Frame, box: np.ndarray, score: float) -
     whole = left > 1 and top > 1 and right < width - 1 and bottom < height - 1
     merit = score * ((right - left) * (bottom - top)) ** 0.5 * (1 if whole else 0.3)
     if merit > _BETTER * animal.crop_merit:
-        wide, tall = CROP_MARGIN * (right - left), CROP_MARGIN * (bottom - top)
-        rows = slice(min(max(int(top - tall), 0), height - 1), max(int(bottom + tall), 0) + 1)
-        columns = slice(min(max(int(left - wide), 0), width - 1), max(int(right + wide), 0) + 1)
-        animal.crop = frame.pixels[rows, columns].copy()
+        animal.crop = frame.pixels[crop_window(frame.pixels, box / np.tile([width, height], 2))].copy()
         animal.crop_frame, animal.crop_s, animal.crop_box = frame.index, frame.time_s, box
         animal.crop_score, animal.crop_merit = score, merit

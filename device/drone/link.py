@@ -1,24 +1,23 @@
 """Live telemetry: MAVLink or NMEA, from a serial port or UDP."""
 
 import socket
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Self
 
 import serial
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import Fix, FlightLog
 from fieldstation.core.progress import notice
+from fieldstation.device.background import Background
 
 _WAIT_S = 0.2
 _RETRY_S = 2.0
 
 
-class TelemetryLink:
+class TelemetryLink(Background):
     """Listens in a `with` block, and only ever reads. A port that is absent or fails is tried again.
 
     `address` is `udp:HOST:PORT` or a serial port. Fixes are stamped on arrival by `now_s`, the frames'
@@ -35,16 +34,7 @@ class TelemetryLink:
             self._endpoint = host, int(port)
         self._feed = _decoder(protocol)
         self._recent: deque[Fix] = deque(maxlen=50)
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._listen, name="telemetry", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._thread.join()
+        super().__init__(self._listen, "telemetry")
 
     def at(self, time_s: float) -> Fix | None:
         """The fix at a recent moment, or None if the link has been silent."""

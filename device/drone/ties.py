@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from fieldstation.core.photos import Pixels
+from fieldstation.core.video import to_grey
 
 FLOW_SIDE = 960
 LEAST_TIES = 8
@@ -17,7 +18,7 @@ _PATIENCE = 1.6  # a blurred anchor is better than none after this many steps
 
 def flow_picture(pixels: Pixels) -> Pixels:
     """A grey copy of about FLOW_SIDE. Halving is several times quicker than shrinking by any other factor."""
-    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    grey = to_grey(pixels)
     while max(grey.shape) > 1.4 * FLOW_SIDE:
         grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
     return grey

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import serial
 from serial.tools import list_ports
 
 from fieldstation.calibration.board_clock import RoundTrips
+from fieldstation.device.background import Background
 from fieldstation.device.rig import protocol
 from fieldstation.device.rig.settings import Port
 
@@ -35,7 +36,7 @@ class Signal:
     board_s: float | None = None
 
 
-class SerialLink:
+class SerialLink(Background):
     """Reads one port in its own thread, and hands each `Signal` to `heard`. Use it in a `with` block."""
 
     def __init__(self, port: Port, now_s: Callable[[], float], heard: Callable[[Signal], None]) -> None:
@@ -47,16 +48,7 @@ class SerialLink:
         self._alive = False
         self._good_s = self._heard_at = 0.0
         self._writing = threading.Lock()
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"port {port.device}", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._thread.join()
+        super().__init__(self._run, f"port {port.device}")
 
     @property
     def clock(self) -> RoundTrips | None:

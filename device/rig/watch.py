@@ -11,7 +11,7 @@ from fieldstation.device.rig.events import label
 from fieldstation.device.rig.settings import RigSettings, Zone
 from fieldstation.device.rig.zones import actor_shares, inside
 from fieldstation.models.track.arena import BOX, ArenaTracker
-from fieldstation.models.track.drawing import Label, annotated
+from fieldstation.models.track.drawing import Label
 from fieldstation.models.track.enrolled import Enrolled
 from fieldstation.models.track.live_identity import LiveIdentity
 
@@ -29,9 +29,6 @@ class View:
     frame: Frame
     labels: list[Label]
     zones: list[Zone]
-
-    def picture(self) -> NDArray[np.uint8]:
-        return annotated(self.frame.pixels, self.labels, {zone.name: zone.polygon for zone in self.zones})
 
 
 class Watch:

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.video import Frame, from_bgr, quieten_decoder, read_frames, read_header
+from fieldstation.device.background import Background
 from fieldstation.device.sources.address import is_camera, public_name
-
-__all__ = ["Gap", "LiveSource", "is_camera"]
 
 _STREAM_TIMEOUT_MS = 5000
 _LATE_S = 0.2
@@ -31,7 +30,7 @@ class Gap:
     cause: str
 
 
-class LiveSource:
+class LiveSource(Background):
     """The newest frame of a USB camera (`0`, `/dev/video0`), a stream (`rtsp://...`) or a video file.
 
     Use it in a `with` block. A camera's frames are stamped on arrival, in monotonic seconds since
@@ -56,17 +55,11 @@ class LiveSource:
         self._finished = False
         self._error: Exception | None = None
         self._changed = threading.Condition()
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="source", daemon=True)
+        super().__init__(self._run, "source", _STREAM_TIMEOUT_MS / 1000 + 1)
 
     def __enter__(self) -> Self:
         self.started_at = time.monotonic()
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._thread.join(_STREAM_TIMEOUT_MS / 1000 + 1)
+        return super().__enter__()
 
     def __iter__(self) -> Iterator[Frame]:
         """Frames until a file ends. A loop with other duties should call `read`, which returns in a gap."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.video import to_grey
 from fieldstation.models.detect import background_setup as setup
 from fieldstation.models.detect.background_setup import Grey
 from fieldstation.models.detect.background_split import split
@@ -34,10 +35,6 @@ class Blobs:
 
     def __len__(self) -> int:
         return len(self.scores)
-
-    @property
-    def touching(self) -> NDArray[np.bool_]:
-        return np.bincount(self.groups)[self.groups] > 1
 
 
 class BackgroundDetector:
@@ -68,7 +65,7 @@ class BackgroundDetector:
         if pixels.shape[:2] != self.shape:
             raise InputError(f"The picture changed size from {self.shape[::-1]} to {pixels.shape[1::-1]}.")
         scene = self.scene
-        small = setup.shrunk(setup.to_grey(pixels), scene.shrink)
+        small = setup.shrunk(to_grey(pixels), scene.shrink)
         picture, self._gains = setup.relit(small, self.background, self.owners)
         difference = setup.contrast(picture, self.background, scene.polarity)
         found = setup.outlines(setup.silhouettes(difference, scene.threshold, scene.thin))

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldstation.models.detect.background_setup import Grey, to_grey
+from fieldstation.core.video import to_grey
+from fieldstation.models.detect.background_setup import Grey
 
 _SIDE = 40
 _OTHER_VIEW = 2.0  # grey levels by which the median cell differs

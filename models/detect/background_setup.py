@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldstation.core.video import to_grey
+
 Grey = NDArray[np.uint8]
 
 WORK_SIDE = 640
@@ -34,10 +36,6 @@ class Scene:
     def thin(self) -> int:
         """Side of the kernel that removes tails, legs and bedding."""
         return _thin(self.width)
-
-
-def to_grey(pixels: Grey) -> Grey:
-    return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
 
 
 def shrunk(grey: Grey, shrink: int) -> Grey:

@@ -14,6 +14,7 @@ LOWEST_SCORE = 0.05
 SAME_OBJECT_IOU = 0.6
 
 Boxes = NDArray[np.float32]  # (n, 4): x1, y1, x2, y2 in pixels
+AnyBoxes = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -69,21 +70,21 @@ def without_duplicates(found: Detections, iou: float = SAME_OBJECT_IOU) -> Detec
     return found.select(np.asarray(kept, np.intp).reshape(-1))
 
 
-def areas(boxes: Boxes) -> NDArray[np.float32]:
+def areas(boxes: AnyBoxes) -> NDArray[np.float32]:
     return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
 
 
-def _shared_areas(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+def _shared_areas(first: AnyBoxes, second: AnyBoxes) -> NDArray[np.float32]:
     sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
     return sides.clip(min=0).prod(axis=2)
 
 
-def ious(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+def ious(first: AnyBoxes, second: AnyBoxes) -> NDArray[np.float32]:
     """Intersection over union, (len(first), len(second))."""
     shared = _shared_areas(first, second)
     return shared / (areas(first)[:, None] + areas(second) - shared).clip(min=1e-9)
 
 
-def shares_inside(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+def shares_inside(first: AnyBoxes, second: AnyBoxes) -> NDArray[np.float32]:
     """How much of each of the first boxes lies inside each of the second."""
     return _shared_areas(first, second) / (areas(first)[:, None] + 1e-9)

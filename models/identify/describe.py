@@ -11,7 +11,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.files import short_hash
 from fieldstation.core.photos import Pixels
 from fieldstation.models.bundle import Bundle
-from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES, Body, find_body
+from fieldstation.models.identify.body import PATCH_WIDTH, PATCHES, find_body
 from fieldstation.models.identify.coat import Coat, read_coat
 from fieldstation.models.identify.embedder import Embedder, Vectors, resized, unit
 from fieldstation.models.identify.pattern import PATTERN_BYTES, PROJECTION, Pattern, Projection
@@ -98,23 +98,22 @@ class Describer:
         self.learned = frozenset((bundle.path / LEARNED).read_text("ascii").split() if trained else ())
 
     def describe(self, crop: Pixels) -> Description:
+        return self.study(crop)[0]
+
+    def study(self, crop: Pixels) -> tuple[Description, Vectors, Coat]:
+        """The description, with the patch tokens and the coat that it was made from."""
         embedding, tokens, attention = self.embedder.outputs(crop)
         with one_thread():
             body = find_body(tokens, attention)
             coat = read_coat(crop, body.mask)
-            description = describe_parts(self.space, embedding, body, coat, self.projection, crop)
-        return replace(description, learned=description.fingerprint in self.learned)
-
-
-def describe_parts(
-    space: str, embedding: Vectors, body: Body, coat: Coat, projection: Projection, crop: Pixels
-) -> Description:
-    thumbnail = resized(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), THUMBNAIL_SIDE, THUMBNAIL_SIDE).ravel()
-    # As they will be stored, so that a description read back behaves exactly as a fresh one.
-    measures = np.array(
-        [body.facing, coat.body_px, coat.contrast, coat.sharpness, body.cut, *coat.extent], np.float32
-    )
-    view = body.view.astype(np.float16)
-    return Description(
-        space, unit(embedding), view, projection.pattern(coat), thumbnail, body.patches, *measures.tolist()
-    )
+            pattern = self.projection.pattern(coat)
+        thumbnail = resized(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), THUMBNAIL_SIDE, THUMBNAIL_SIDE).ravel()
+        # As they will be stored, so that a description read back behaves exactly as a fresh one.
+        measures = np.array(
+            [body.facing, coat.body_px, coat.contrast, coat.sharpness, body.cut, *coat.extent], np.float32
+        )
+        view = body.view.astype(np.float16)
+        description = Description(
+            self.space, unit(embedding), view, pattern, thumbnail, body.patches, *measures.tolist()
+        )
+        return replace(description, learned=description.fingerprint in self.learned), tokens, coat

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldstation.core.video import to_grey
+
 _WORK_SIDE = 640
 _MIN_POINTS = 12
 _Points = NDArray[np.float32]
@@ -33,8 +35,7 @@ def estimate_camera_motion(
 
 
 def _small_grey(pixels: NDArray[np.uint8], scale: float) -> NDArray[np.uint8]:
-    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return cv2.resize(to_grey(pixels), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 def _by_flow(

@@ -7,18 +7,10 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from fieldstation.core.formats.mot import BoxTable
+from fieldstation.models.detect.detections import ious
 
 _HOTA_OVERLAPS = np.arange(0.05, 0.99, 0.05)
-_Frame = tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]
-
-
-def overlaps(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Intersection over union of (n, 4) with (m, 4) boxes."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    np.maximum(sides, 0, out=sides)
-    shared = sides[..., 0] * sides[..., 1]
-    areas = [(boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) for boxes in (first, second)]
-    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-12)
+_Frame = tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.floating]]
 
 
 def paired_frames(truth: BoxTable, found: BoxTable) -> Iterator[_Frame]:
@@ -26,7 +18,7 @@ def paired_frames(truth: BoxTable, found: BoxTable) -> Iterator[_Frame]:
     true_ids, found_ids = (np.unique(table.ids, return_inverse=True)[1] for table in (truth, found))
     frames = np.union1d(truth.frames, found.frames)
     for true, ours in zip(truth.spans(frames), found.spans(frames), strict=True):
-        yield true_ids[true], found_ids[ours], overlaps(truth.boxes[true], found.boxes[ours])
+        yield true_ids[true], found_ids[ours], ious(truth.boxes[true], found.boxes[ours])
 
 
 def hota(truth: BoxTable, found: BoxTable) -> float:

@@ -32,7 +32,6 @@ _EVIDENCE_KEPT = 0.9  # from one frame to the next
 _SIZE_GAIN = 0.6
 
 _CORNERS_TO_CENTRE = np.array([[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]])
-CENTRE_TO_CORNERS = np.linalg.inv(_CORNERS_TO_CENTRE)
 
 
 def centre_and_size(boxes: NDArray[np.floating]) -> NDArray[np.float64]:

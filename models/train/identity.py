@@ -23,9 +23,8 @@ from fieldstation.core.photos import Pixels
 from fieldstation.core.progress import Report, progress
 from fieldstation.models.bundle import MANIFEST, Bundle, open_bundle
 from fieldstation.models.engines import usable_cores
-from fieldstation.models.identify.body import find_body
-from fieldstation.models.identify.coat import Coat, read_coat
-from fieldstation.models.identify.describe import LEARNED, Describer, Description, describe_parts
+from fieldstation.models.identify.coat import Coat
+from fieldstation.models.identify.describe import LEARNED, Describer, Description
 from fieldstation.models.identify.embedder import resized, unit
 from fieldstation.models.identify.gallery import Gallery
 from fieldstation.models.identify.observation import Observation
@@ -64,13 +63,8 @@ class Example:
 
 
 def study(describer: Describer, crop: Pixels) -> Studied:
-    embedding, tokens, attention = describer.embedder.outputs(crop)
-    with one_thread():
-        body = find_body(tokens, attention)
-        coat = read_coat(crop, body.mask)
-        description = describe_parts(describer.space, embedding, body, coat, describer.projection, crop)
+    description, tokens, coat = describer.study(crop)
     ridges = tuple((_RIDGE_LEVELS * field).clip(0, 255).round().astype(np.uint8) for field in coat.ridges)
-    description = replace(description, learned=description.fingerprint in describer.learned)
     return Studied(description, tokens.astype(np.float16), replace(coat, ridges=ridges))
 
 

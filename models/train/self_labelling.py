@@ -16,8 +16,7 @@ from fieldstation.models.detect.change import CHANGED
 from fieldstation.models.detect.detections import ANIMAL, CATEGORIES, Boxes, Detections, shares_inside
 from fieldstation.models.detect.footage import VIDEO_STEP_S, Examined, Footage
 from fieldstation.models.detect.layouts import brightened, categories_of, resized
-from fieldstation.models.track.settings import TrackerSettings
-from fieldstation.models.track.tracker import Tracker
+from fieldstation.models.track.tracker import Tracker, TrackerSettings
 from fieldstation.models.train.choosing import KEY_LENGTH, frame_keys
 from fieldstation.models.train.dataset import Dataset
 from fieldstation.models.train.scenes import Cutout

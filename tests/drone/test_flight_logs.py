@@ -84,7 +84,7 @@ def test_a_log_cut_off_anywhere_gives_no_wrong_position(data, tmp_path, name):
 
 def test_the_log_is_not_overwritten(cli, tmp_path):
     (log := tmp_path / "a.csv").write_text("time_s,latitude,longitude\n0,1,2\n")
-    assert "the log itself" in cli("telemetry", log, "--out", log, refused=True)
+    assert "is an input" in cli("telemetry", log, "--out", log, refused=True)
 
 
 def test_feet_become_metres_and_each_recording_is_found(tmp_path):

@@ -70,7 +70,7 @@ def test_touching_animals_are_split(second, animals):
     detector = BackgroundDetector([scene(walk(step)) for step in range(30)], animals)
     blobs = detector.detect(scene([(160, 120), second]), 0)
     assert_found(blobs, [(160, 120), second])
-    assert blobs.touching.all()
+    assert blobs.groups[0] == blobs.groups[1]
 
 
 def test_a_frame_of_another_size_is_refused():

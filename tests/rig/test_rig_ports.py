@@ -217,7 +217,7 @@ def test_a_live_session_records_through_a_pulled_cable(plug, tmp_path):
     assert {"gap", "input", "reward"} <= {event.kind for event in results.events}
     gap = next(event for event in results.events if event.detail == "cable pulled")
     assert np.any((results.tracks.times_s > gap.time_s) & (results.tracks.times_s < gap.end_s))
-    assert views[-1].picture().shape == (300, 400, 3)
+    assert views[-1].frame.pixels.shape == (300, 400, 3)
     assert sorted(path.name for path in result["out"].iterdir()) == [
         "events.csv", "poses.h5", "summary.csv", "tracks.txt", "trajectories.csv"
     ]  # fmt: skip
