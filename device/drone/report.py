@@ -65,10 +65,8 @@ class FlightReport:
             self._deploy(None)
             store.put(flight.media, media)
 
-    def anchor(self, frame: Frame, masked: np.ndarray, people: np.ndarray) -> None:
+    def anchor(self, frame: Frame, masked: np.ndarray) -> None:
         bgr = to_bgr(frame.pixels)
-        for left, top, right, bottom in people.clip(0).astype(int):
-            bgr[top : bottom + 1, left : right + 1] = 128  # people stay off the link and off the map
         jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _ANCHOR_QUALITY])[1].tobytes()
         body = Anchor(frame=frame.index, time_s=frame.time_s, masked=masked.round().tolist())
         self._store.add(Anchor.kind, f"{self._key}/{frame.index}", body.model_dump(), jpeg)

@@ -1,7 +1,7 @@
 """Watching one flight, frame by frame: the loop that runs on board."""
 
 from collections.abc import Callable, Collection
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
@@ -89,6 +89,7 @@ class FlightWatcher:
             self._herd.carry(frame, motion)
             return
         found, tracks = self._eyes.detect(frame)
+        frame = _blanked(frame, found.boxes[found.categories == PERSON])
         animals = found.categories == ANIMAL
         seen, gone = self._herd.correct(
             frame, found.select(animals), motion, None if tracks is None else tracks[animals]
@@ -101,7 +102,7 @@ class FlightWatcher:
             self._keypoints += self._eyes.keypoints(frame, seen)
         self._report.herd(frame, seen, self._fix_at(frame.time_s))
         masked = np.vstack([found.boxes, self._herd.boxes()])
-        self._turn_leg(frame, grey, scale, masked, found.boxes[found.categories == PERSON])
+        self._turn_leg(frame, grey, scale, masked)
 
     def finish(self) -> None:
         for animal in self._herd.finish():
@@ -124,9 +125,7 @@ class FlightWatcher:
             motion = None if motion is None else motion[:2] * [1, 1, scale[0]]
         return motion
 
-    def _turn_leg(
-        self, frame: Frame, grey: Pixels, scale: np.ndarray, masked: np.ndarray, people: np.ndarray
-    ) -> None:
+    def _turn_leg(self, frame: Frame, grey: Pixels, scale: np.ndarray, masked: np.ndarray) -> None:
         leg, first = self._leg, not self._leg.frames
         now = leg.anchor_ties if first else leg.ties[-1]
         wanted = self._choice.wants(
@@ -135,7 +134,7 @@ class FlightWatcher:
         if first or wanted or frame.index in self._forced:
             if not first:
                 self._send_leg()
-            self._report.anchor(frame, masked, people)
+            self._report.anchor(frame, masked)
             ties = new_ties(grey, masked, scale)
             self._leg = _OpenLeg(frame.index, frame.time_s, ties).add(frame, ties)
         elif frame.time_s - leg.times_s[0] >= _LEG_S or len(self._herd.rows) >= _LEG_ROWS:
@@ -158,3 +157,11 @@ class FlightWatcher:
             )
         )
         self._herd.rows, self._keypoints, self._fixes = [], [], []
+
+
+def _blanked(frame: Frame, people: np.ndarray) -> Frame:
+    """Without the people, who must be in no anchor, nor in the crop of an animal beside them."""
+    pixels = frame.pixels.copy() if len(people) else frame.pixels
+    for left, top, right, bottom in people.clip(0).astype(int):
+        pixels[top : bottom + 1, left : right + 1] = 128
+    return replace(frame, pixels=pixels)

@@ -10,5 +10,6 @@ def is_camera(address: str | int | Path) -> bool:
 
 
 def public_name(address: str | int | Path) -> str:
-    """The address without a password or token, for logs and records."""
-    return re.sub(r"(?<=://).*@|[?;&].*", "", str(address)) if "://" in str(address) else str(address)
+    """For logs and records: a stream's host alone, since cameras put passwords in the path too."""
+    scheme, stream, rest = str(address).partition("://")
+    return scheme + stream + re.split(r"[/?;&#]", rest.rpartition("@")[2])[0]

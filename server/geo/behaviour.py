@@ -50,6 +50,10 @@ class Paths:
     head_deg: np.ndarray
     length_m: np.ndarray
 
+    def stretches(self) -> list[np.ndarray]:
+        """The rows of each unbroken path."""
+        return np.split(np.arange(len(self.stretch)), np.flatnonzero(np.diff(self.stretch)) + 1)
+
 
 @dataclass(frozen=True)
 class Social:

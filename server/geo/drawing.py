@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 from matplotlib import colormaps, patheffects
 from matplotlib.figure import Figure
 
@@ -30,7 +29,7 @@ def draw_map(path: Path, orthomosaic: Path, grid: Grid | None, paths: Paths | No
         )
     if paths is not None:
         outline = [patheffects.withStroke(linewidth=2, foreground="black")]
-        stretches = np.split(np.arange(len(paths.stretch)), np.flatnonzero(np.diff(paths.stretch)) + 1)
+        stretches = paths.stretches()
         for rows in stretches:
             animal, (x, y) = int(paths.animal[rows[0]]), paths.points[rows, :2].T
             colour = colormaps["hsv"](animal * 0.618 % 1)

@@ -88,7 +88,7 @@ def write_animals(out: Path, animals: Animals) -> None:
     groups = {"time_s": time_s, "group": group.astype(int), "size": size.astype(int), **where}
     write_columns(out / GROUPS, groups | {"polarisation": polarisation, "nearest_m": spacing_m})
     write_columns(out / MOVEBANK, _movebank(animals, steps))
-    write_geojson(out / GEOJSON, [_feature(animals, rows, steps) for rows in _stretches(animals.paths)])
+    write_geojson(out / GEOJSON, [_feature(animals, rows, steps) for rows in animals.paths.stretches()])
     _write_geopackage(out / GEOPACKAGE, animals, steps)
 
 
@@ -143,10 +143,6 @@ def _movebank(animals: Animals, steps: Columns) -> Columns:
     }
 
 
-def _stretches(paths: Paths) -> list[np.ndarray]:
-    return np.split(np.arange(len(paths.stretch)), np.flatnonzero(np.diff(paths.stretch)) + 1)
-
-
 def _feature(animals: Animals, rows: np.ndarray, steps: Columns) -> dict[str, Any]:
     line = np.column_stack([steps["longitude"][rows], steps["latitude"][rows]]).round(8).tolist()
     length_m = float(steps["length_m"][rows[0]])
@@ -174,7 +170,7 @@ def write_geojson(path: Path, features: list[dict[str, Any]]) -> None:
 
 def _write_geopackage(path: Path, animals: Animals, steps: Columns) -> None:
     places = np.column_stack([steps["easting_m"], steps["northing_m"]]).astype("<f8")
-    stretches = [rows for rows in _stretches(animals.paths) if len(rows) > 1]
+    stretches = [rows for rows in animals.paths.stretches() if len(rows) > 1]
     firsts, lasts = (np.array([rows[end] for rows in stretches], int) for end in (0, -1))
     lines = {name: steps[name][firsts] for name in ("animal", "label", "length_m")}
     lines |= {"start_s": steps["time_s"][firsts], "end_s": steps["time_s"][lasts]}

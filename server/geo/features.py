@@ -1,6 +1,5 @@
 """Ground features of each view, and their matches with the few other views worth trying."""
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from fieldstation.core.files import file_hash, short_hash, write_atomically
+from fieldstation.core.files import file_hash, replacing, short_hash
 from fieldstation.server.geo.views import View
 
 LONG_SIDE = 1024
@@ -43,9 +42,9 @@ def cached_features(view: View, cache: Path) -> Features:
     """The view's features, kept in `cache` so that a stopped job does not find them again."""
     saved = cache / f"{view_key(view)}.npz"
     if not saved.exists():
-        content = io.BytesIO()
-        np.savez(content, **vars(find_features(view)))
-        write_atomically(saved, content.getvalue())
+        found = find_features(view)
+        with replacing(saved) as file:
+            np.savez(file, **vars(found))
     with np.load(saved) as arrays:
         return Features(**arrays)
 

@@ -18,7 +18,7 @@ from scipy import ndimage
 from sklearn.ensemble import ExtraTreesClassifier
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.progress import progress
 from fieldstation.server.geo.grid import Grid
 from fieldstation.server.geo.rasters import new_geotiff, read_overview, tiles

@@ -28,7 +28,7 @@ _MISFIT_NOTE = (
 
 
 @dataclass(frozen=True)
-class Path:
+class CameraPath:
     """An unbroken stretch of video: the camera's place, and its turn and zoom, against the first frame."""
 
     times_s: np.ndarray
@@ -36,7 +36,7 @@ class Path:
     turns: np.ndarray
 
 
-def picture_paths(footage: Footage) -> list[Path]:
+def picture_paths(footage: Footage) -> list[CameraPath]:
     """The stretches in which the camera was followed and travelled far enough to compare, longest first."""
     middle = complex(footage.flight.width, -footage.flight.height) / 2
     stretches: list[list[tuple[np.ndarray, ...]]] = []
@@ -58,7 +58,7 @@ def picture_paths(footage: Footage) -> list[Path]:
         places = np.nanmean(start, axis=1) - turns * np.nanmean(now, axis=1)
         stretches[-1].append((leg.times_s[followed], place + turn * places, turn * turns))
         anchor, last_frame = leg.anchor, leg.frames[followed][-1]
-    paths = [Path(*map(np.concatenate, zip(*legs, strict=True))) for legs in stretches]
+    paths = [CameraPath(*map(np.concatenate, zip(*legs, strict=True))) for legs in stretches]
     least = _LEAST_TRAVEL * footage.flight.width
     moving = [
         p for p in paths if abs(p.places - p.places[0]).max() > least and np.ptp(p.times_s) > 2 * _LAG_S
@@ -66,7 +66,7 @@ def picture_paths(footage: Footage) -> list[Path]:
     return sorted(moving, key=lambda path: -np.ptp(path.times_s))
 
 
-def _compare(path: Path, log: FlightLog, offsets_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _compare(path: CameraPath, log: FlightLog, offsets_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each offset: the share of the GPS's motion that the picture's leaves out, and metres per pixel."""
     # Logs with four decimals move in steps of 11 m, so only a longer stride shows their direction.
     lag_s = _LAG_S if log.fixes[0].accuracy_m < 3 else min(5 * _LAG_S, np.ptp(path.times_s) / 2)
@@ -153,12 +153,12 @@ def fitted(footage: Footage, find_offset: bool, height_m: float | None) -> Foota
                 -np.angle(turns, deg=True),
                 abs(turns) * footage.lens.focal_px,
             )
-    has_height = np.isfinite(log.columns["above_takeoff_m"]).any()
+    has_height = np.isfinite([fix.height_m for fix in log.fixes]).any()
     fixes = tuple(
         replace(
             fix,
             heading_deg=fix.heading_deg if np.isfinite(fix.yaw_deg) else yaw_deg,
-            above_ground_m=height_m or (np.nan if has_height else measured_m),
+            above_ground_m=height_m or (fix.above_ground_m if has_height else measured_m),
         )
         for fix, yaw_deg, measured_m in zip(log.fixes, yaws_deg.tolist(), heights_m.tolist(), strict=True)
     )

@@ -6,7 +6,7 @@ from math import nan
 import numpy as np
 
 from fieldstation.calibration.aerial import flat_ground_error_m
-from fieldstation.core.legs import BOX, CLASS, FRAME, SCORE, TRACK, Flight
+from fieldstation.core.legs import BOX, FRAME, SCORE, TRACK, Flight
 from fieldstation.server.geo.footage import Footage
 from fieldstation.server.geo.ground import Ground
 from fieldstation.server.geo.poses import Pose
@@ -37,7 +37,6 @@ class Positions:
     frame: np.ndarray
     time_s: np.ndarray
     track: np.ndarray
-    class_index: np.ndarray
     score: np.ndarray
     points: np.ndarray
     error_m: np.ndarray
@@ -102,7 +101,6 @@ def place_animals(
         frames,
         start_s + np.array([times_s[frame] for frame in frames.tolist()]),
         rows[:, TRACK].astype(int),
-        rows[:, CLASS].astype(int),
         rows[:, SCORE],
         points,
         np.hypot(own_error_m, shared_m),

@@ -1,13 +1,12 @@
 """Structure from motion: our features and pairs, solved by COLMAP's global mapper."""
 
-import io
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pycolmap
 
-from fieldstation.core.files import short_hash, write_atomically
+from fieldstation.core.files import replacing, short_hash
 from fieldstation.server.geo.features import (
     LONG_SIDE,
     Features,
@@ -49,9 +48,8 @@ def reconstruct(views: list[View], places: np.ndarray, cache: Path) -> Model | N
         return None
     for outdated in cache.glob("model-*.npz"):
         outdated.unlink()
-    content = io.BytesIO()
-    np.savez(content, **vars(model))
-    write_atomically(saved, content.getvalue())
+    with replacing(saved) as file:
+        np.savez(file, **vars(model))
     return model
 
 

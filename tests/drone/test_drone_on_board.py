@@ -30,6 +30,7 @@ from fieldstation.device.store import DeviceStore, Urgency
 from fieldstation.models.detect.detections import PERSON, Detections
 from fieldstation.models.track.metrics import idf1
 from fieldstation.server.geo.footage import synced_footage
+from fieldstation.server.geo.log_fit import fitted
 from fieldstation.server.ingest import ingest_entries
 from fieldstation.server.store import StationStore
 
@@ -103,6 +104,32 @@ def test_anchors_are_sharp_spaced_by_movement_and_free_of_people(flown):
     views = flown[3].views
     assert 3 <= len(views) <= 4 and not any(map(is_blurred, views))
     assert all(decode_jpeg(view.path.read_bytes())[25:45, 25:45].std() < 3 for view in views.values())
+
+
+def test_a_person_beside_an_animal_is_not_in_its_crop(tmp_path):
+    class Herded(Sharp):
+        def detect(self, frame):
+            return Detections.of(
+                [(100, 100, 300, 200), (200, 120, 240, 180)], [1, 1], [0, PERSON], [0, 0]
+            ), None
+
+    store, eyes, pixels = DeviceStore(tmp_path), Herded(), np.zeros((448, 800, 3), np.uint8)
+    pixels[120:180, 200:240] = 255
+    flight = Flight(name="a", media="m", width=800, height=448, classes=["animal"])
+    report = FlightReport(store, "k", flight, eyes, Reporting("plain", 1))
+    watcher = FlightWatcher(DroneSettings(), eyes, report, fix_at)
+    for index in range(4):
+        watcher.see(Frame(index, index / 2, pixels))
+    watcher.finish()
+    crop = decode_jpeg(store.blob("sighting", "k/1"))
+    assert crop.shape[1] > 200 and crop.max() < 160
+
+
+@pytest.mark.parametrize(("given_m", "expected_m"), [(None, 31), (50, 50)])
+def test_the_logs_height_above_the_ground_is_kept_unless_one_is_given(flown, given_m, expected_m):
+    log = flown[3].log
+    log = replace(log, fixes=tuple(replace(fix, above_ground_m=31) for fix in log.fixes))
+    assert fitted(flown[3].with_log(log), False, given_m).log.at(1).height_m == expected_m
 
 
 def test_tracks_are_small_and_go_before_anchors(flown):

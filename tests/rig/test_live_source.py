@@ -85,4 +85,8 @@ def test_addresses():
     assert [is_camera(each) for each in (0, "/dev/video2", "RTSP://cam.invalid/a", "0.mp4")] == [True] * 3 + [
         False
     ]
-    assert public_name("rtsp://admin:p@ss@cam.invalid/live?token=secret") == "rtsp://cam.invalid/live"
+    assert public_name("rtsp://admin:p@ss@cam.invalid/live?token=secret") == "rtsp://cam.invalid"
+    assert (
+        public_name("rtsp://cam.invalid:554/user=admin_password=secret_channel=1") == "rtsp://cam.invalid:554"
+    )
+    assert public_name("/dev/video2") == "/dev/video2"
