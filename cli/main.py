@@ -21,9 +21,11 @@ Result = Mapping[str, Any]
 _EXTRA_OF_MODULE = {
     module: extra
     for extra, modules in {
-        "server": "amqtt fastapi uvicorn starlette jinja2 pyproj networkx pycolmap rasterio cryptography",
+        "server": "amqtt cryptography fastapi jinja2 networkx pycolmap pyogrio pyproj rasterio sklearn "
+        "starlette uvicorn",
         "train": "torch torchvision timm transformers onnx onnxscript nncf skimage",
         "drone": "pymavlink pynmea2",
+        "cluster": "distributed fsspec",
     }.items()
     for module in modules.split()
 }
@@ -62,10 +64,21 @@ def _inline(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else "-" if value is None else str(value)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # it takes as long to load as all the rest of --help
+
+        print(version("fieldstation"))
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "fieldstation", description="Which animal was where, and how many there are."
+        "fieldstation",
+        description="Which animal was where, and how many there are.",
+        epilog="Start with `run`, or with `demo` if you have no photos. Each command has its own --help.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     _add_group(parser, "fieldstation.cli.commands")
     return parser
 
@@ -100,8 +113,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    print(json.dumps(result, default=_plain) if args.json else args.describe(result))
+    text = _as_json(result) if args.json else args.describe(result)
+    # A file's name may hold bytes that are not text, or letters that this terminal lacks.
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     return 0
+
+
+def _as_json(result: Result) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.dumps(json.loads(json.dumps(result, default=_plain), parse_constant=lambda _: None))
 
 
 def _plain(value: Any) -> Any:

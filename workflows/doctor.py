@@ -1,5 +1,6 @@
 """Finding out why a set-up does not work."""
 
+import glob
 import os
 import shutil
 import socket
@@ -15,6 +16,8 @@ from fieldstation.core import wire
 from fieldstation.core.database import Store
 from fieldstation.core.errors import InputError
 from fieldstation.core.mqtt import BrokerSettings, Link
+from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.settings import DeviceSettings
 from fieldstation.device.store import FILE_NAME, DeviceStore
 from fieldstation.device.trap.settings import TrapSettings
@@ -29,6 +32,7 @@ from fieldstation.workflows.services import load_either_settings
 
 PATIENCE_S = 5
 LOW_DISK_MB = 500
+_SOURCES_WORK = "its sources can be read"
 Check = tuple[str, Callable[[], str]]  # it returns what it found, or raises the fault
 
 
@@ -74,6 +78,11 @@ def _device_checks(settings: DeviceSettings) -> Iterator[Check]:
         yield "detector", partial(_model, "detector", trap.detector)
         yield "embedder", partial(_model, "embedder", trap.embedder)
         yield "trap", partial(_trap, trap)
+    if rig := settings.rig:
+        yield "rig", partial(_rig, rig)
+    if drone := settings.drone:
+        yield "detector", partial(_model, "detector", drone.model)
+        yield "drone", partial(_drone, drone)
     yield "broker", lambda: _broker(settings.identity()[1])
 
 
@@ -134,7 +143,6 @@ def _model(task: str, chosen: Path | None) -> str:
 
 
 def _trap(settings: TrapSettings) -> str:
-    from fieldstation.device.sources.live import LiveSource
     from fieldstation.device.trap.capture import check_settings
     from fieldstation.device.trap.card import Card
 
@@ -143,16 +151,53 @@ def _trap(settings: TrapSettings) -> str:
     if settings.folder and not settings.folder.is_dir():
         raise InputError(f"{settings.folder} is not there. That is fine only for a card that is not in yet.")
     if camera := settings.camera:
-        if camera.pir_port and not os.access(camera.pir_port, os.R_OK):
-            raise InputError(
-                f"{camera.pir_port} cannot be read. Is the sensor in, and the user in group dialout?"
-            )
-        with LiveSource(camera.source) as source:
-            if source.read(PATIENCE_S) is None:
-                raise InputError(
-                    f"{source.name} gives no picture. Is it in use, or the user not in group video?"
-                )
-    return "its sources can be read"
+        if camera.pir_port:
+            _port(camera.pir_port)
+        _camera(camera.source)
+    return _SOURCES_WORK
+
+
+def _rig(settings: RigSettings) -> str:
+    from fieldstation.calibration.arena import read_calibration
+    from fieldstation.models.track.enrolled import read_enrolled
+
+    if settings.gallery:
+        read_enrolled(settings.gallery)
+    calibration = read_calibration(settings.calibration)
+    for port in settings.ports:
+        _port(port.device)
+    calibration.check_size(*_camera(settings.camera))
+    return _SOURCES_WORK
+
+
+def _drone(settings: DroneSettings) -> str:
+    from fieldstation.device.drone.profile import recording_of
+
+    if settings.telemetry and not settings.telemetry.lower().startswith("udp:"):
+        _port(settings.telemetry)
+    if settings.video:
+        recording_of(settings.video, settings)
+    else:
+        _camera(settings.camera)
+    return _SOURCES_WORK
+
+
+def _port(pattern: str) -> None:
+    """It is not opened, which would restart an Arduino."""
+    if not any(os.access(name, os.R_OK) for name in glob.glob(pattern)):
+        raise InputError(f"{pattern} cannot be read. Is it plugged in, and the user in group dialout?")
+
+
+def _camera(address: str | int | Path | None) -> tuple[int, int]:
+    """The width and height of its picture."""
+    from fieldstation.device.sources.live import LiveSource
+
+    if address is None:
+        raise InputError("no `camera` is set.")
+    with LiveSource(address) as source:
+        if (frame := source.read(PATIENCE_S)) is None:
+            raise InputError(f"{source.name} gives no picture. Is it in use, or the user not in group video?")
+    return frame.pixels.shape[1], frame.pixels.shape[0]
 
 
 def _broker(broker: BrokerSettings) -> str:

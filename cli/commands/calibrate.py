@@ -10,7 +10,7 @@ def register(commands: Commands) -> None:
     )
     add = parser.add_argument
     add("views", type=Path, nargs="?", metavar="VIEWS", help="photos or a video of a checkerboard")
-    add("--out", type=Path, required=True, metavar="F.json")
+    add("--out", type=Path, required=True, metavar="F.json", help="the calibration file to write")
     add("--pattern", type=pattern, default=(9, 6), metavar="9x6", help="the board's inner corners")
     add(
         "--corners",
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
         help="W runs from the first corner to the second",
     )
     add("--line", type=point, nargs=2, metavar="X,Y", help="the ends of a known length, in pixels")
-    add("--length-cm", type=float, metavar="L")
+    add("--length-cm", type=float, metavar="L", help="the length of --line")
     add("--floor", type=Path, metavar="PHOTO", help="the checkerboard lying on the floor")
     add("--square-mm", type=float, metavar="S", help="the side of one square, for --floor")
 

@@ -75,8 +75,8 @@ def _add_analyse(commands: Commands) -> None:
         _analyse,
         _describe_analyses,
     )
-    parser.add_argument("station", type=Path)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("station", type=Path, help="the station's folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     parser.add_argument(
         "--gap", type=float, default=30, metavar="MINUTES", help="between independent events (30)"
     )
@@ -87,14 +87,14 @@ def _add_plan(commands: Commands) -> None:
     parser = add_command(
         commands, "plan", "Simulate the precision of a camera survey.", _plan, _describe_plans
     )
-    parser.add_argument("--cameras", type=int, nargs="+", required=True)
-    parser.add_argument("--days", type=int, nargs="+", required=True)
+    parser.add_argument("--cameras", type=int, nargs="+", required=True, help="the numbers to try")
+    parser.add_argument("--days", type=int, nargs="+", required=True, help="the lengths to try")
     parser.add_argument("--density", type=float, required=True, help="animals a square kilometre")
     parser.add_argument("--sigma", type=float, required=True, help="the scale of movement, in metres")
     parser.add_argument("--g0", type=float, required=True, help="daily chance of a photo at a range's centre")
     parser.add_argument("--spacing", type=float, help="metres between cameras (default: 2 sigma)")
     parser.add_argument("--runs", type=int, default=100, help="surveys to simulate for each design (100)")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives other surveys")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
@@ -122,8 +122,12 @@ def _add_calendar(parser: argparse.ArgumentParser) -> None:
     days = parser.add_argument_group("a station's occasions")
     days.add_argument("--occasion-days", type=float, default=1.0, help="their length (1)")
     days.add_argument("--start-hour", type=int, default=0, help="the local hour at which they start (0)")
-    days.add_argument("--first-day", type=date.fromisoformat, metavar="YYYY-MM-DD")
-    days.add_argument("--last-day", type=date.fromisoformat, metavar="YYYY-MM-DD")
+    days.add_argument(
+        "--first-day", type=date.fromisoformat, metavar="YYYY-MM-DD", help="leave out all before it"
+    )
+    days.add_argument(
+        "--last-day", type=date.fromisoformat, metavar="YYYY-MM-DD", help="leave out all after it"
+    )
 
 
 def _numbers(text: str) -> tuple[float, ...]:

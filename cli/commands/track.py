@@ -7,7 +7,7 @@ from fieldstation.cli.main import Commands, Result, add_command
 def register(commands: Commands) -> None:
     parser = add_command(commands, "track", "Follow animals through a video or stored detections.", _track)
     add = parser.add_argument
-    add("video", type=Path, nargs="?", metavar="VIDEO")
+    add("video", type=Path, nargs="?", metavar="VIDEO", help="may be left out with --detections and --fps")
     add("--out", type=Path, required=True, metavar="F.txt", help="the tracks, as MOTChallenge text")
     add("--animals", type=int, metavar="N", help="how many there are; lets appearance restore identities")
     add("--detections", type=Path, metavar="F", help="use these boxes (MOTChallenge text)")

@@ -7,11 +7,11 @@ from fieldstation.cli.main import Commands, Result, add_command
 
 def register(commands: Commands) -> None:
     backup = add_command(commands, "backup", "Copy a station into one file, also while it runs.", _backup)
-    backup.add_argument("station", type=Path)
+    backup.add_argument("station", type=Path, help="the station's folder")
     backup.add_argument("--out", type=Path, required=True, help="a new .tar file")
 
     restore = add_command(commands, "restore", "Make a station from a backup.", _restore)
-    restore.add_argument("backup", type=Path)
+    restore.add_argument("backup", type=Path, help="the file that `backup` wrote")
     restore.add_argument("--out", type=Path, required=True, metavar="STATION", help="a new folder")
 
     doctor = add_command(commands, "doctor", "Check a set-up, and say how to mend it.", _doctor, _findings)

@@ -59,6 +59,8 @@ def test_every_command_has_help_and_docs():
         name for name, parser in listed.items() if not (parser.description and parser.format_help())
     ] == []
     assert [name for name in listed if f"fieldstation {name}" not in manual] == []
+    arguments = [(name, action) for name, parser in listed.items() for action in parser._actions]
+    assert [(name, action.dest) for name, action in arguments if not action.help] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,1 +1,1 @@
-"""List, prepare and import model bundles."""
+"""Prepare and import model bundles."""

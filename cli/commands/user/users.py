@@ -12,10 +12,12 @@ def register(commands: Commands) -> None:
     remove = add_command(commands, "remove", "Remove a user, and sign them out.", _remove)
     listing = add_command(commands, "list", "List the users and their roles.", _list)
     for parser in (add, remove, listing):
-        parser.add_argument("station", type=Path)
+        parser.add_argument("station", type=Path, help="the station's folder")
     for parser in (add, remove):
-        parser.add_argument("name")
-    add.add_argument("--role", choices=("viewer", "reviewer", "admin"), required=True)
+        parser.add_argument("name", help="what they sign in with")
+    add.add_argument(
+        "--role", choices=("viewer", "reviewer", "admin"), required=True, help="what they may do"
+    )
 
 
 def _add(args: argparse.Namespace) -> Result:
