@@ -4,6 +4,7 @@ import io
 import math
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,15 +44,20 @@ def is_video(path: Path) -> bool:
 
 
 def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Path]:
-    """The media at or below `root`, sorted. Links are followed once; hidden and system files are skipped.
+    """All that `walk_media` gives, sorted."""
+    return sorted(walk_media(root, suffixes))
+
+
+def walk_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> Iterator[Path]:
+    """The media at or below `root`. Links are followed once; hidden and system files are skipped.
 
     A folder that cannot be listed is given as if it were a file, so that it fails with its cause.
     """
     if root.is_file():
-        return [root]
+        yield root
+        return
     if not root.is_dir():
         raise InputError(f"{root}: no such file or folder.")
-    found: list[Path] = []
     visited: set[str] = set()
     unlisted: list[OSError] = []
     for folder, folders, names in os.walk(root, onerror=unlisted.append, followlinks=True):
@@ -61,8 +67,8 @@ def find_media(root: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Pa
             continue
         visited.add(real)
         folders[:] = sorted(filter(is_users, folders))
-        found += [Path(folder, name) for name in names if is_media(name, suffixes)]
-    return sorted(found + [Path(error.filename) for error in unlisted])
+        yield from (Path(folder, name) for name in names if is_media(name, suffixes))
+    yield from (Path(error.filename) for error in unlisted)
 
 
 def is_users(name: str) -> bool:

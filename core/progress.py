@@ -18,18 +18,30 @@ def report_to(report: Report) -> None:
     _listener.set(report)
 
 
-def _reported(items: Iterable[Item], label: str, total: int, report: Report) -> Iterator[Item]:
-    for done, item in enumerate(items):
-        report(label, min(done / total, 1) if total else 0)
-        yield item
+def progress(
+    items: Iterable[Item], label: str, total: int | None = None, size: Callable[[Item], int] = lambda _: 1
+) -> Iterator[Item]:
+    """Show a bar once the work has taken a second; into a log, only every half minute.
 
-
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
-    """Show a bar once the work has taken a second; into a log, only every half minute."""
-    if report := _listener.get():
-        return _reported(items, label, total or (len(items) if isinstance(items, Sized) else 0), report)
+    Each item counts for its `size` out of `total`.
+    """
+    total, report, done = total or (len(items) if isinstance(items, Sized) else None), _listener.get(), 0
     interval_s = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(items, desc=label, total=total, delay=1, mininterval=interval_s, maxinterval=60, leave=False)
+    with tqdm(
+        desc=label,
+        total=total,
+        delay=1,
+        mininterval=interval_s,
+        maxinterval=60,
+        leave=False,
+        disable=bool(report),
+    ) as bar:
+        for item in items:
+            if report:
+                report(label, min(done / total, 1) if total else 0)
+            yield item
+            bar.update(step := size(item))
+            done += step
 
 
 def notice(message: str) -> None:

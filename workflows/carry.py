@@ -1,9 +1,9 @@
 """Moving a device's records to a station with no link: by hand on a card, or on one machine."""
 
-from itertools import islice
 from pathlib import Path
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.parallel import batched
 from fieldstation.core.progress import progress
 from fieldstation.core.wire import check_device_name
 from fieldstation.device.store import FILE_NAME, DeviceStore
@@ -27,11 +27,8 @@ def carry(device: DeviceStore, station: StationStore, name: str, compare_all: bo
 
 
 def _copy(device: DeviceStore, station: StationStore, name: str, epoch: str, after: int) -> bool:
-    entries = iter(progress(device.entries(after), "Importing", device.last_seq - after))
-    while batch := list(islice(entries, ENTRIES_PER_COMMIT)):
-        if not ingest_entries(station, name, epoch, batch):
-            return False
-    return True
+    entries = progress(device.entries(after), "Importing", device.last_seq - after)
+    return all(ingest_entries(station, name, epoch, batch) for batch in batched(entries, ENTRIES_PER_COMMIT))
 
 
 def import_device_store(store: Path | str, station: Path | str, name: str | None = None) -> int:

@@ -1,69 +1,140 @@
 """Boxes for a folder of photos and videos."""
 
+import json
+import shutil
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from filelock import FileLock
+
+from fieldstation.core.database import Store
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.camera_clock import read_clock
+from fieldstation.core.files import cache_folder, short_hash
 from fieldstation.core.formats.megadetector import failed_entry, image_entry, write_megadetector
-from fieldstation.core.photos import find_media, is_media
-from fieldstation.core.progress import notice, progress
+from fieldstation.core.photos import is_media
+from fieldstation.core.progress import notice
 from fieldstation.core.records import Found
-from fieldstation.device.trap.card import Card, encounters_of
-from fieldstation.device.trap.scan import Look, Scanner
+from fieldstation.core.settings import checked
+from fieldstation.device.store import FILES_TABLE
+from fieldstation.device.trap.archive import file_system, is_url
+from fieldstation.device.trap.card import Shot
+from fieldstation.device.trap.scan import Look, ScanModels
 from fieldstation.device.trap.settings import CardSettings
-from fieldstation.models.defaults import default_detector
+from fieldstation.device.trap.shares import Share
+from fieldstation.workflows.spread import Job
+
+_MIGRATIONS = [FILES_TABLE, "CREATE TABLE entries (name TEXT PRIMARY KEY, key, failure, with_animals, body)"]
 
 
-@dataclass
+@dataclass(frozen=True)
 class DetectCounts:
-    media: int = 0
-    failed: int = 0
-    with_animals: int = 0
+    media: int
+    failed: int
+    with_animals: int
 
 
-def find_card_media(media: Path) -> list[Path]:
-    if not (paths := find_media(media)):
-        raise InputError(f"{media}: there are no photos or videos in this folder.")
-    return paths
+class _Entry(NamedTuple):
+    """A file's part of the output. `key` names the file's version and the model."""
+
+    name: str
+    key: str
+    failure: str | None
+    with_animals: bool
+    body: str
 
 
 def detect(
-    media: Path | str, out: Path | str, model: Path | str | None = None, threads: int | None = None
+    media: Path | str,
+    out: Path | str,
+    model: Path | str | None = None,
+    threads: int | None = None,
+    scheduler: str | None = None,
 ) -> DetectCounts:
     """Write the animals, people and vehicles in `media` to `out`, as MegaDetector batch JSON.
 
-    A file that cannot be read is listed with its cause. `model` is a detector bundle.
+    Either may be an fsspec URL. `model` is a detector bundle, and `scheduler` a Dask scheduler's address.
+    A file that cannot be read is listed with its cause. A stopped job resumes, given the same `out`.
     """
-    media, out, settings = Path(media), Path(out), CardSettings()
-    if is_media(out.name) or out.is_dir():
+    if is_media(Path(out).name) or Path(out).is_dir():
         raise InputError(f"{out}: the results need a file of their own, such as detections.json.")
-    card, paths = Card(media, settings), find_card_media(media)
-    scanner = Scanner(default_detector(Path(model) if model else None), threads)
-    threshold, counts = scanner.detector.threshold, DetectCounts(media=len(paths))
-    encounters = encounters_of(
-        (card.shot(path, read_clock(path)) for path in paths), settings.encounter_gap_s
-    )
-
-    def entry(name: str, looks: Iterator[Look]) -> dict[str, Any]:
-        found: list[Found] = []
-        frames = []
-        for look in looks:
-            if look.failure:
-                counts.failed += 1
-                notice(f"{name}: {look.failure}")
-                return failed_entry(name, look.failure)
-            found += look.detections()
-            frames.append(look.frame)
-        counts.with_animals += any(one.category == "animal" and one.score >= threshold for one in found)
-        return image_entry(name, found, look.frame_rate, frames)
-
-    looks = (look for _, frames in scanner.scan(encounters) for look in frames)
-    entries = (entry(name, frames) for name, frames in groupby(looks, lambda look: look.shot.name))
-    bundle = scanner.detector.bundle
-    source = f"{bundle.manifest.source} ({bundle.hash})"
-    write_megadetector(out, progress(entries, "Detecting", len(paths)), source, threshold)
+    settings = checked(CardSettings, {"detector": model, "threads": threads})
+    if is_url(out):
+        store, path = file_system(str(out))
+        draft = cache_folder() / "uploads" / f"{short_hash(out)}.json"
+        counts = detect(media, draft, model, threads, scheduler)
+        try:
+            store.put_file(str(draft), path)
+        except Exception as error:  # each store has exception types of its own
+            raise InputError(f"{out}: cannot be written: {error!r}. The results are in {draft}.") from None
+        draft.unlink()
+        return counts
+    out = Path(out)
+    with Job(media, settings, scheduler) as job:
+        models, folder = ScanModels(settings), out.with_name(f".{out.name}.progress")
+        with FileLock(folder / "job.lock"), closing(Store(folder / "progress.sqlite", _MIGRATIONS)) as done:
+            counts = _detect(job, models, done, out)
+    shutil.rmtree(folder)
     return counts
+
+
+def _detect(job: Job, models: ScanModels, done: Store, out: Path) -> DetectCounts:
+    done.sql("PRAGMA synchronous=NORMAL")  # a power cut may cost the last few photos
+
+    def is_new(shot: Shot) -> bool:
+        return not done.value(
+            "SELECT 1 FROM entries WHERE name = ? AND key = ? AND failure IS NULL",
+            shot.name,
+            _key(models, shot),
+        )
+
+    inventory = job.index(done, is_new, by_content=False)
+    for lot in job.work(inventory, models, _entries):
+        with done.transaction():
+            done.db.conn.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", chain(*lot))
+    totals: Counter[str] = Counter()
+
+    def images() -> Iterator[dict[str, Any]]:
+        for name in inventory.names():
+            entry = _Entry(*done.sql("SELECT * FROM entries WHERE name = ?", name).fetchone())
+            totals.update(failed=bool(entry.failure), with_animals=entry.with_animals)
+            if entry.failure:
+                notice(f"{name}: {entry.failure}")
+            yield json.loads(entry.body)
+
+    bundle = models.bundles["detector"]
+    write_megadetector(
+        out, images(), f"{bundle.manifest.source} ({bundle.hash})", bundle.manifest.options["threshold"]
+    )
+    return DetectCounts(inventory.listed, int(totals["failed"]), int(totals["with_animals"]))
+
+
+def _key(models: ScanModels, shot: Shot) -> str:
+    return short_hash(models.bundles["detector"].hash, shot.key)
+
+
+def _entries(models: ScanModels, share: Share) -> Iterator[list[_Entry]]:
+    for _, looks in models.scanner.scan_share(share):
+        yield [_entry(models, shot, frames) for shot, frames in groupby(looks, lambda look: look.shot)]
+
+
+def _entry(models: ScanModels, shot: Shot, looks: Iterator[Look]) -> _Entry:
+    found: list[Found] = []
+    frames, key = [], _key(models, shot)
+    for look in looks:
+        if look.failure:
+            return _Entry(
+                shot.name, key, look.failure, False, json.dumps(failed_entry(shot.name, look.failure))
+            )
+        found += look.detections()
+        frames.append(look.frame)
+    believed = any(
+        one.category == "animal" and one.score >= models.scanner.detector.threshold for one in found
+    )
+    return _Entry(
+        shot.name, key, None, believed, json.dumps(image_entry(shot.name, found, look.frame_rate, frames))
+    )

@@ -1,12 +1,14 @@
-"""The whole job on one machine: from cards to a report."""
+"""The whole job: from cards to a report."""
 
 from pathlib import Path
 
 from filelock import FileLock
 
+from fieldstation.core.errors import InputError
 from fieldstation.device.store import DeviceStore
-from fieldstation.device.trap.card import Card
-from fieldstation.device.trap.pipeline import Described, TrapPipeline
+from fieldstation.device.trap.archive import is_url
+from fieldstation.device.trap.examine import Examined, examine_share
+from fieldstation.device.trap.pipeline import TrapPipeline
 from fieldstation.device.trap.settings import CardSettings
 from fieldstation.server.catalogue import choose_embedder, refresh_catalogue
 from fieldstation.server.descriptions import save_descriptions
@@ -15,36 +17,45 @@ from fieldstation.server.report.page import write_report
 from fieldstation.server.report.summary import Summary
 from fieldstation.server.store import StationStore
 from fieldstation.workflows.carry import carry
-from fieldstation.workflows.detect import find_card_media
+from fieldstation.workflows.spread import Job
 
 LOCAL_DEVICE = "local"
 
 
-def run(media: Path | str, out: Path | str, settings: CardSettings | None = None) -> Summary:
+def run(
+    media: Path | str, out: Path | str, settings: CardSettings | None = None, scheduler: str | None = None
+) -> Summary:
     """Find and identify the animals in `media`, add them to the station `out`, and write its report.html.
 
-    The media are only read. A stopped run resumes, and files that the station has are not counted again.
+    `media` is a folder or an fsspec URL, and is only read. With a Dask `scheduler`'s address, its workers
+    look at the photos. A stopped run resumes, and files that the station has are not counted again.
     The summary is of the whole station.
     """
-    media, out, settings = Path(media), Path(out), settings or CardSettings()
-    card, paths = Card(media, settings), find_card_media(media)
-    station = StationStore(out)
-    if settings.embedder:
-        choose_embedder(station, settings.embedder)
-    elif chosen := station.note("embedder"):
-        settings = settings.model_copy(update={"embedder": Path(chosen)})
-    device = DeviceStore(out / LOCAL_DEVICE)
-
-    def share_descriptions(sighting: Described) -> None:
-        save_descriptions(station, sighting_key(LOCAL_DEVICE, sighting.key), sighting.descriptions)
-
-    with FileLock(device.folder / "device.lock"):
-        pipeline = TrapPipeline(device, settings, share_descriptions)
-        shots = pipeline.index(card, paths)
-        pipeline.announce(card.unmet_cameras() | card.cameras)
-        station.set_note("copies", len(paths) - len(shots))
-        for _ in pipeline.process(shots):
-            pass
-        carry(device, station, LOCAL_DEVICE)
+    if is_url(out):
+        raise InputError(f"{out}: a station is a database, and needs a folder on this machine.")
+    out, settings = Path(out), settings or CardSettings()
+    with Job(media, settings, scheduler) as job:
+        station, device = StationStore(out), DeviceStore(out / LOCAL_DEVICE)
+        if settings.embedder:
+            choose_embedder(station, settings.embedder)
+        elif chosen := station.note("embedder"):
+            settings = settings.model_copy(update={"embedder": Path(chosen)})
+        with FileLock(device.folder / "device.lock"):
+            pipeline = TrapPipeline(device, settings)
+            inventory = job.index(device, pipeline.is_new, by_content=True)
+            pipeline.announce(job.card.unmet_cameras() | job.card.cameras)
+            station.set_note("copies", inventory.listed - inventory.counts()[0])
+            for lot in job.work(inventory, pipeline.models, examine_share):
+                _keep(lot, pipeline, station)
+            carry(device, station, LOCAL_DEVICE)
     refresh_catalogue(station, lambda: pipeline.models.describer)
     return write_report(station)
+
+
+def _keep(lot: list[Examined], pipeline: TrapPipeline, station: StationStore) -> None:
+    """The descriptions go straight to the station, which would otherwise make them again from the crops."""
+    with station.transaction(), pipeline.store.transaction():
+        for examined in lot:
+            pipeline.keep(examined)
+            for one in examined.sightings:
+                save_descriptions(station, sighting_key(LOCAL_DEVICE, one.key), one.descriptions)

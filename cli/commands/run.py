@@ -6,8 +6,8 @@ from fieldstation.cli.main import Commands, Result, add_command
 
 def register(commands: Commands) -> None:
     run = add_command(commands, "run", "From camera-trap cards to a report and an estimate.", _run, _describe)
-    run.add_argument("media", type=Path, help="a folder with one folder for each station")
-    run.add_argument("--out", type=Path, required=True, metavar="STATION", help="the folder for the results")
+    run.add_argument("media", help="a folder, or its URL, with one folder for each station")
+    run.add_argument("--out", required=True, metavar="STATION", help="the folder for the results")
     run.add_argument("--deployments", type=Path, metavar="CSV", help="where and when each camera stood")
     run.add_argument(
         "--name-pattern", help="camera and time from file names, as in '{camera}_%%Y%%m%%d_%%H%%M'"
@@ -20,6 +20,9 @@ def register(commands: Commands) -> None:
         help="a detector, embedder or classifier to use; may be given once for each",
     )  # fmt: skip
     run.add_argument("--threads", type=int, help="how many cores to use (default: all)")
+    run.add_argument(
+        "--scheduler", metavar="ADDRESS", help="spread the photos over this Dask scheduler's workers"
+    )
 
     demo = add_command(
         commands, "demo", "Simulate a survey with a known answer, over MQTT.", _demo, _describe
@@ -30,18 +33,18 @@ def register(commands: Commands) -> None:
     demo.add_argument("--seed", type=int, default=0, help="another seed gives another survey")
 
     report = add_command(commands, "report", "Write a station's report again.", _report, _describe)
-    report.add_argument("station", type=Path)
+    report.add_argument("station", type=Path, help="the station's folder")
 
     name = add_command(commands, "name", "Name a species group or an individual.", _name, _describe)
-    name.add_argument("station", type=Path)
+    name.add_argument("station", type=Path, help="the station's folder")
     name.add_argument("what", help="as in the report: group-1, a species' name, or A0007")
     name.add_argument("name", help="groups given the same name become one species")
 
     shift = add_command(
         commands, "shift-clock", "Correct a deployment's clock afterwards.", _shift, _describe
     )
-    shift.add_argument("station", type=Path)
-    shift.add_argument("deployment")
+    shift.add_argument("station", type=Path, help="the station's folder")
+    shift.add_argument("deployment", help="its name, as in the report")
     for unit in ("days", "hours", "seconds"):
         shift.add_argument(f"--{unit}", type=float, default=0, help=f"{unit} to add to the camera's readings")
 
@@ -55,7 +58,7 @@ def _run(args: argparse.Namespace) -> Result:
     models = {open_bundle(path).manifest.task: path for path in args.model}
     options = {"deployments": args.deployments, "name_pattern": args.name_pattern, "threads": args.threads}
     settings = checked(CardSettings, {**options, **models, "encounter_gap_s": args.encounter_gap})
-    return run(args.media, args.out, settings).as_dict()
+    return run(args.media, args.out, settings, args.scheduler).as_dict()
 
 
 def _demo(args: argparse.Namespace) -> Result:

@@ -11,6 +11,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats.deployments import Deployments, read_deployments
 from fieldstation.core.records import Deployment, Stamp
 from fieldstation.core.times import parse_time
+from fieldstation.device.trap.archive import Listed, Remote
 from fieldstation.device.trap.name_pattern import NamePattern
 from fieldstation.device.trap.settings import CardSettings
 
@@ -28,13 +29,14 @@ class Shot:
     taken: datetime | None
     key: str = ""
     stamp: Stamp | None = None
+    remote: Remote | None = None  # where to fetch it from, if `path` is not on this machine
 
 
 class Card:
     """Names the camera and time of files under `root`."""
 
     def __init__(self, root: Path, settings: CardSettings) -> None:
-        self.root = root.parent if root.is_file() else root
+        self.root = root
         self.pattern = NamePattern(settings.name_pattern) if settings.name_pattern else None
         self.cameras: dict[str, list[Deployment]] = {}  # those met so far
         self._table_path = settings.deployments
@@ -51,10 +53,11 @@ class Card:
         rows = (row for rows in self._table.by_name.values() for row in rows)
         return {row.name: self._table.of(row.name) for row in rows if row.name not in met}
 
-    def shot(self, path: Path, clock: str | None, key: str = "") -> Shot:
-        name = PurePosixPath(_readable(path.relative_to(self.root).as_posix()))
-        camera, taken = self.pattern.read(name) if self.pattern else (None, None)
-        return Shot(path, str(name), self._camera(name.parts[:-1], camera), clock, taken or _time(clock), key)
+    def shot(self, file: Listed, clock: str | None, key: str = "") -> Shot:
+        name = PurePosixPath(_readable(file.path.relative_to(self.root).as_posix()))
+        named, taken = self.pattern.read(name) if self.pattern else (None, None)
+        camera = self._camera(name.parts[:-1], named)
+        return Shot(file.path, str(name), camera, clock, taken or _time(clock), key, remote=file.remote)
 
     def _camera(self, folders: tuple[str, ...], from_pattern: str | None) -> str:
         if from_pattern:
@@ -108,10 +111,14 @@ def wall_time(shot: Shot) -> datetime:
     return (shot.taken or datetime.min).replace(tzinfo=None)
 
 
+def in_order(shots: Iterable[Shot]) -> list[Shot]:
+    return sorted(shots, key=lambda shot: (shot.camera, wall_time(shot), shot.name))
+
+
 def encounters_of(shots: Iterable[Shot], gap_s: float) -> Iterator[list[Shot]]:
-    """Runs of one camera's files, in order of time. A file with no time stands alone."""
+    """Runs of one camera's files, from shots that are `in_order`. A file with no time stands alone."""
     run: list[Shot] = []
-    for shot in sorted(shots, key=lambda shot: (shot.camera, wall_time(shot), shot.name)):
+    for shot in shots:
         if run and not (
             shot.camera == run[-1].camera
             and run[-1].taken

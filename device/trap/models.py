@@ -7,25 +7,26 @@ from functools import cached_property, partial
 import numpy as np
 
 from fieldstation.core.files import short_hash
-from fieldstation.device.trap.scan import Scanner
+from fieldstation.device.trap.scan import ScanModels
 from fieldstation.device.trap.settings import CardSettings
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import Classifier
-from fieldstation.models.defaults import default_detector, default_embedder
+from fieldstation.models.defaults import default_embedder
 from fieldstation.models.identify.describe import Describer, Description
 
 
-class TrapModels:
+class TrapModels(ScanModels):
     def __init__(self, settings: CardSettings) -> None:
-        self.detector_bundle = default_detector(settings.detector)
-        self._embedder_bundle = default_embedder(settings.embedder)
-        self._classifier_bundle = (
-            open_bundle(settings.classifier, "classifier") if settings.classifier else None
-        )
-        self._threads = settings.threads
-        # The embedder is left out: crops are kept, so another one needs no new detection.
-        self.settings_hash = short_hash(
-            float(settings.encounter_gap_s), self._classifier_bundle and self._classifier_bundle.hash
+        super().__init__(settings)
+        self.bundles["embedder"] = default_embedder(settings.embedder)
+        if settings.classifier:
+            self.bundles["classifier"] = open_bundle(settings.classifier, "classifier")
+        classifier = self.bundles.get("classifier")
+        # The hashes of the model and the settings. The embedder is left out: crops are kept, so another one
+        # needs no new detection.
+        self.made_by = (
+            self.bundles["detector"].hash,
+            short_hash(float(settings.encounter_gap_s), classifier and classifier.hash),
         )
 
     def load(self) -> None:
@@ -34,16 +35,12 @@ class TrapModels:
             list(pool.map(partial(getattr, self), ("scanner", "describer")))
 
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(self.detector_bundle, self._threads)
-
-    @cached_property
     def describer(self) -> Describer:
-        return Describer(self._embedder_bundle, self._threads)
+        return Describer(self.bundles["embedder"], self.settings.threads)
 
     @cached_property
     def _classifier(self) -> Classifier | None:
-        bundle = self._classifier_bundle
+        bundle = self.bundles.get("classifier")
         return Classifier(bundle, self.describer.embedder.space) if bundle else None
 
     def species(self, descriptions: Sequence[Description]) -> str | None:

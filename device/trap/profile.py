@@ -73,7 +73,7 @@ class Trap:
         """True when the settings have changed, and work should start over."""
         check_settings(settings)
         pipeline = TrapPipeline(self._store, settings)
-        self._vitals.detector = pipeline.models.detector_bundle.hash
+        self._vitals.detector = pipeline.models.bundles["detector"].hash
         cards = [Card(settings.folder, settings)] if settings.folder else []
         if settings.camera:
             cards.append(
@@ -120,7 +120,7 @@ class Trap:
             if self._stop.is_set() or self._vitals.power is Power.RESTING or self._vitals.disk_full:
                 return False
         if settings.send_originals:
-            self._send_originals(shots, pipeline.models.detector_bundle.manifest.options["threshold"])
+            self._send_originals(shots, pipeline.models.bundles["detector"].manifest.options["threshold"])
         return True
 
     def _send_originals(self, shots: Sequence[Shot], threshold: float) -> None:

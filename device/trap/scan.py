@@ -1,8 +1,9 @@
 """Decoding encounters and detecting what is in each frame, on every core, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import groupby, islice
 
 import cv2
@@ -10,12 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.parallel import ordered_map
+from fieldstation.core.parallel import batched, ordered_map
 from fieldstation.core.photos import Pixels, is_video, open_photo
 from fieldstation.core.records import Box, Found
 from fieldstation.core.video import read_frames, read_header
-from fieldstation.device.trap.card import Shot
+from fieldstation.device.trap.card import MAX_FILES_IN_ENCOUNTER, Shot
+from fieldstation.device.trap.settings import CardSettings
+from fieldstation.device.trap.shares import LEAD_REACH, Share
 from fieldstation.models.bundle import Bundle
+from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import CATEGORIES, Boxes, Detections
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.watcher import StationWatcher
@@ -64,6 +68,9 @@ def rounded(box: NDArray[np.floating]) -> Box:
     return x1, y1, x2, y2
 
 
+Scanned = Iterator[tuple[Sequence[Shot], Iterator[Look]]]
+
+
 class Scanner:
     """Runs one detector over the encounters of any number of cameras."""
 
@@ -72,28 +79,59 @@ class Scanner:
         # A frame for each core is faster than all cores on one frame.
         self.detector = Detector(bundle, self.threads, streams=self.threads)
         self._watcher = lru_cache(2)(lambda _camera: StationWatcher(self.detector))
+        self._first_passes: OrderedDict[str, Detections] = OrderedDict()  # so that a lead costs no network
 
-    def scan(self, encounters: Iterable[Sequence[Shot]]) -> Iterator[tuple[Sequence[Shot], Iterator[Look]]]:
-        """Each encounter with its frames. A video that breaks off gives its frames, then its failure."""
+    def scan(self, encounters: Iterable[Sequence[Shot]]) -> Scanned:
+        """Each encounter with its frames. A video that breaks off gives its frames, then its failure.
+
+        What was learnt of a camera in one call carries over to the next.
+        """
+        return self._scan(encounters, self._watcher)
+
+    def scan_share(self, share: Share) -> Scanned:
+        """As `scan`, but the result depends on nothing outside the share."""
+        return self._scan(share.encounters, cache(lambda _camera: self._led_in(share.lead)))
+
+    def _scan(
+        self, encounters: Iterable[Sequence[Shot]], watcher_of: Callable[[str], StationWatcher]
+    ) -> Scanned:
         unread = (look for shots in encounters for shot in shots for look in self._frames(shots, shot))
-        looks = ordered_map(self._detect, unread, self.threads)
-        refined = (look for _, run in groupby(looks, _burst) for look in self._refined(run))
+        bursts = _bursts(ordered_map(self._detected, unread, self.threads))
+        refined = (look for burst in bursts for look in self._refined(burst, watcher_of))
         return groupby(refined, lambda look: look.encounter)
 
-    def _refined(self, run: Iterator[Look]) -> Iterator[Look]:
+    def _refined(self, burst: list[Look], watcher_of: Callable[[str], StationWatcher]) -> list[Look]:
         """With a closer look at what moved, and without what the camera always sees."""
-        while burst := list(islice(run, FRAMES_IN_BURST)):
-            if good := [look for look in burst if not look.failure]:
-                watcher = self._watcher(good[0].shot.camera)
-                found = iter(watcher.refine([look.pixels for look in good], [look.found for look in good]))
-            yield from (look if look.failure else replace(look, found=next(found)) for look in burst)
+        if not (good := [look for look in burst if not look.failure]):
+            return burst
+        watcher = watcher_of(good[0].shot.camera)
+        self._first_passes |= {look.shot.name: look.found for look in good if look.frame == 0}
+        while len(self._first_passes) > LEAD_REACH + MAX_FILES_IN_ENCOUNTER:
+            self._first_passes.popitem(last=False)
+        found = iter(watcher.refine([look.pixels for look in good], [look.found for look in good]))
+        return [look if look.failure else replace(look, found=next(found)) for look in burst]
+
+    def _led_in(self, lead: Iterable[Sequence[Shot]]) -> StationWatcher:
+        """A watcher that has seen the first frame of each file."""
+        watcher = StationWatcher(self.detector)
+        unread = (look for shots in lead for shot in shots for look in islice(self._frames(shots, shot), 1))
+        recalled = (
+            replace(look, found=self._first_passes.get(look.shot.name, look.found)) for look in unread
+        )
+        for burst in _bursts(
+            look for look in ordered_map(self._detected, recalled, self.threads) if not look.failure
+        ):
+            watcher.learn([look.pixels for look in burst], [look.found for look in burst])
+        return watcher
 
     def _frames(self, shots: Sequence[Shot], shot: Shot) -> Iterator[Look]:
         look = Look(shots, shot)
-        if not is_video(shot.path):
-            yield look
-            return
         try:
+            if shot.remote:
+                look = Look(shots, shot := replace(shot, path=shot.remote.fetch()))
+            if not is_video(shot.path):
+                yield look
+                return
             header = read_header(shot.path)
             frame_rate = header.fps
             # A small file cannot be long, whatever a damaged header says.
@@ -108,7 +146,7 @@ class Scanner:
         except (InputError, OSError, cv2.error) as error:
             yield _failed(look, error)
 
-    def _detect(self, look: Look) -> Look:
+    def _detected(self, look: Look) -> Look:
         if look.failure:
             return look
         if look.pixels is None:
@@ -117,7 +155,23 @@ class Scanner:
             except InputError as error:
                 return _failed(look, error)
             look = replace(look, pixels=photo.pixels, width=photo.width, height=photo.height)
-        return replace(look, found=self.detector.detect(look.pixels))
+        return replace(look, found=self.detector.detect(look.pixels)) if look.found is None else look
+
+
+class ScanModels:
+    """What finding animals needs. The network loads when there is first something for it to look at."""
+
+    def __init__(self, settings: CardSettings) -> None:
+        self.settings = settings
+        self.bundles = {"detector": default_detector(settings.detector)}  # by the names of their settings
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.bundles["detector"], self.settings.threads)
+
+
+def _bursts(looks: Iterable[Look]) -> Iterator[list[Look]]:
+    return (burst for _, run in groupby(looks, _burst) for burst in batched(run, FRAMES_IN_BURST))
 
 
 def _burst(look: Look) -> tuple[str, str | None]:

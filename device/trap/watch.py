@@ -5,15 +5,13 @@ import time
 from pathlib import Path
 
 from fieldstation.core.photos import OWN_FOLDER_MARK, is_media, is_users, is_video
-from fieldstation.device.store import THIS_VERSION, DeviceStore, file_version
+from fieldstation.device.store import THIS_VERSION, DeviceStore, Version, file_version
 
 RESCAN_EVERY_S = 3600  # some file systems do not date their folders
 LONGEST_WAIT_S = 30  # for the rest of a burst, or of a card that is being copied
 VIDEO_SETTLE_FACTOR = 5  # half a video can be read without an error
 FILES_PER_BATCH = 2000
 RECHECKED = 100  # files just done, in case their writer had only paused
-
-Version = tuple[bytes, int, int]
 
 
 class FolderWatch:

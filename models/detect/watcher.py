@@ -45,23 +45,19 @@ class StationWatcher:
         self._fixtures = Fixtures(detector.threshold)
         self._restless = np.zeros((_RESTLESS_GRID, _RESTLESS_GRID))
 
-    def detect_burst(self, frames: Sequence[Pixels]) -> list[Detections]:
-        """Detections for consecutive frames: one burst, or up to ten photos that have no times."""
-        return self.refine(frames, [self.detector.detect(frame) for frame in frames])
-
     def refine(self, frames: Sequence[Pixels], first: Sequence[Detections]) -> list[Detections]:
-        """As `detect_burst`, given what `detector.detect` said of each frame."""
+        """Better detections, given what `detector.detect` said of each frame.
+
+        The frames are one burst, or up to ten consecutive photos that have no times.
+        """
         return self.examine(frames, first)[0]
 
     def examine(
         self, frames: Sequence[Pixels], first: Sequence[Detections]
     ) -> tuple[list[Detections], list[Change]]:
         """As `refine`, with what changed in each frame. Inside, boxes are shares of the frame."""
-        threshold, changes = self.detector.threshold, self._finder.changes(frames)
-        found = [each.moved(1 / f.shape[1], 1 / f.shape[0]) for f, each in zip(frames, first, strict=True)]
-        found = self._fixtures.suppress([change.sketch for change in changes], found)
-        moving = [movement(changes, index) for index in range(len(frames))]
-        missed = [i for i, change in enumerate(changes) if self._is_news(change, moving[i], found[i])]
+        threshold = self.detector.threshold
+        changes, found, moving, missed = self.learn(frames, first)
         wanted = {
             i: CloseUp.round(frames[i], changes[i].shares[0]) for i in missed if moving[i] >= WORTH_A_LOOK
         }
@@ -83,6 +79,21 @@ class StationWatcher:
         return [
             without_duplicates(each.moved(*size)) for each, size in zip(found, sizes, strict=True)
         ], changes
+
+    def learn(
+        self, frames: Sequence[Pixels], first: Sequence[Detections]
+    ) -> tuple[list[Change], list[Detections], list[float], list[int]]:
+        """All of `examine` that the watcher remembers. It needs no pass of the network.
+
+        For each frame: what changed, the detections less fixtures, and the `movement`; and then the frames in
+        which something moved undetected.
+        """
+        changes = self._finder.changes(frames)
+        found = [each.moved(1 / f.shape[1], 1 / f.shape[0]) for f, each in zip(frames, first, strict=True)]
+        found = self._fixtures.suppress([change.sketch for change in changes], found)
+        moving = [movement(changes, index) for index in range(len(frames))]
+        missed = [i for i, change in enumerate(changes) if self._is_news(change, moving[i], found[i])]
+        return changes, found, moving, missed
 
     def _is_news(self, change: Change, moving: float, found: Detections) -> bool:
         """Something moved, away from all that is believed, and not where something usually does."""

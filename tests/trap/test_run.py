@@ -139,15 +139,15 @@ def cards(tmp_path):
 
 
 def test_a_stopped_run_resumes(cards, tmp_path, monkeypatch):
-    record, done = TrapPipeline._record, []
+    keep, done = TrapPipeline.keep, []
 
-    def stop_at_the_second(self, shots, *rest):
-        done.append(shots[0].name)
+    def stop_at_the_second(self, examined):
+        done.extend(media.path for media in examined.media.values())
         if len(done) == 2:
             raise KeyboardInterrupt
-        record(self, shots, *rest)
+        keep(self, examined)
 
-    monkeypatch.setattr(TrapPipeline, "_record", stop_at_the_second)
+    monkeypatch.setattr(TrapPipeline, "keep", stop_at_the_second)
     with pytest.raises(KeyboardInterrupt):
         run(cards, tmp_path / "station")
     assert run(cards, tmp_path / "station").sightings == 3

@@ -1,0 +1,240 @@
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+import time
+import tracemalloc
+import zipfile
+from contextlib import closing
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from stations import save_photo, zebra_picture
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.video import write_video
+from fieldstation.device.trap import shares as shares_module
+from fieldstation.device.trap.card import Shot, encounters_of, in_order
+from fieldstation.device.trap.scan import Scanner
+from fieldstation.device.trap.shares import Inventory, Share
+from fieldstation.models.defaults import default_detector
+from fieldstation.models.detect.detections import ANIMAL, Detections
+from fieldstation.server.broker import free_port
+from fieldstation.workflows import cluster as cluster_module
+from fieldstation.workflows import detect as detect_module
+from fieldstation.workflows.cluster import Cluster
+from fieldstation.workflows.detect import detect
+from fieldstation.workflows.run import run
+from fieldstation.workflows.spread import _own_copy
+
+START = datetime(2024, 7, 1)
+
+
+@pytest.fixture(scope="module")
+def cards(tmp_path_factory):
+    """One camera's frames, in which a dark thing wanders, and another camera with every kind of oddity."""
+    root = tmp_path_factory.mktemp("archive") / "cards"
+    ground = np.array(zebra_picture(None).resize((320, 240)))
+    for frame in range(24):
+        picture = cv2.circle(ground.copy(), (20 + 12 * frame, 150), 9 * (frame % 8 < 3), (9, 9, 9), -1)
+        clock = f"{START + timedelta(hours=frame // 2, seconds=frame):%Y:%m:%d %T}"
+        save_photo(root / "ford" / f"{frame:02}.jpg", Image.fromarray(picture), clock)
+    for day in range(3):
+        save_photo(
+            root / "río [2]" / f"{day}.jpg", zebra_picture(day % 2, day), f"2024:07:0{day + 1} 09:00:00"
+        )
+    shutil.copy(root / "río [2]" / "0.jpg", root / "río [2]" / "copy.jpg")
+    write_video(root / "río [2]" / "clip.mp4", [np.asarray(zebra_picture(3))] * 5, 5)
+    (root / "río [2]" / "empty.jpg").touch()
+    (root / "río [2]" / "notes.jpg").write_text("not a photo")
+    save_photo(root / ".trash" / "old.jpg", zebra_picture(4), "2024:07:01 09:00:00")
+    return root
+
+
+@pytest.fixture(scope="module")
+def zipped(cards):
+    with zipfile.ZipFile(cards.with_suffix(".zip"), "w") as archive:
+        for path in cards.rglob("*"):
+            archive.write(path, path.relative_to(cards.parent))
+    return f"zip://cards::{cards.with_suffix('.zip')}"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_shares():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shares_module, "FEWEST_FILES", 8)
+        yield
+
+
+@pytest.fixture(scope="module")
+def detected(cards):
+    counts = detect(cards, cards.with_name("alone.json"))
+    assert (counts.media, counts.failed) == (31, 2)
+    return images_in(cards.with_name("alone.json"))
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """A scheduler, and two workers that are processes of their own."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def images_in(path):
+    return json.loads(path.read_bytes())["images"]
+
+
+def records_in(station):
+    with closing(sqlite3.connect(station / "local" / "device.sqlite")) as db:
+        return sorted(db.execute("SELECT kind, key, body, coalesce(data, '') FROM log"))
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_station_that_one_machine_does(cards, workers, tmp_path):
+    alone, pids, killed = run(cards, tmp_path / "alone"), workers.run(os.getpid), []
+
+    def kill_a_busy_worker():
+        while not killed:
+            busy = workers.run(lambda dask_worker: [str(one.run_spec) for one in dask_worker.state.executing])
+            if address := next((at for at, tasks in busy.items() if "carry_out" in str(tasks)), None):
+                psutil.Process(pids[address]).kill()
+                killed.append(address)
+            time.sleep(0.02)
+
+    threading.Thread(target=kill_a_busy_worker, daemon=True).start()
+    spread = run(cards, tmp_path / "spread", scheduler=workers.scheduler.address)
+    assert killed and alone.sightings >= 4
+    assert {**spread.as_dict(), "report": 0} == {**alone.as_dict(), "report": 0}
+    assert records_in(tmp_path / "spread") == records_in(tmp_path / "alone")
+    assert (tmp_path / "spread/sightings.csv").read_bytes() == (tmp_path / "alone/sightings.csv").read_bytes()
+
+
+def test_workers_fetch_a_url_and_find_the_same(zipped, detected, workers, tmp_path, cli):
+    cli("detect", zipped, "--out", f"file://{tmp_path}/d.json", "--scheduler", workers.scheduler.address)
+    assert images_in(tmp_path / "d.json") == detected
+
+
+def test_a_url_gives_the_records_of_the_folder_and_leaves_no_copies(cards, zipped, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    run(cards / "río [2]", tmp_path / "folder")
+    run(zipped.replace("cards::", "cards/río [2]::"), tmp_path / "url")
+    assert records_in(tmp_path / "url") == records_in(tmp_path / "folder")
+    assert not list(tmp_path.glob("fieldstation-*"))
+
+
+def test_a_stopped_detect_resumes_and_sees_a_changed_file(cards, detected, tmp_path, monkeypatch):
+    cards, entry, seen = shutil.copytree(cards, tmp_path / "cards"), detect_module._entry, []
+
+    def stop_once(models, shot, looks):
+        seen.append(shot.name)
+        if seen.count("río [2]/1.jpg") == 1 and shot.name == "río [2]/1.jpg":
+            raise KeyboardInterrupt
+        return entry(models, shot, looks)
+
+    monkeypatch.setattr(detect_module, "_entry", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        detect(cards, tmp_path / "out" / "d.json")
+    os.utime(cards / "río [2]" / "0.jpg", (1e9, 1e9))
+    detect(cards, tmp_path / "out" / "d.json")
+    assert images_in(tmp_path / "out" / "d.json") == detected
+    assert (seen.count("ford/23.jpg"), seen.count("río [2]/0.jpg")) == (1, 2)
+    assert os.listdir(tmp_path / "out") == ["d.json"]
+
+
+def test_a_task_that_kills_every_worker_does_not_stop_the_others(workers):
+    workers.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+    workers.wait_for_workers(2)
+    done = []
+    with closing(Cluster(workers.scheduler.address)) as cluster, pytest.raises(InputError, match="died"):
+        done.extend(cluster.map(lambda task: task or os._exit(1), range(12)))
+    assert len(done) >= 9  # the two that waited at the same worker may go down with it
+
+
+def test_what_cannot_work_is_refused(cards, zipped, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_TIMEOUT_S", 0.2)
+    out = ("--out", tmp_path / "d.json")
+    for address in (f"127.0.0.1:{free_port()}", "nonsense://127.0.0.1:1"):
+        assert "no Dask scheduler" in cli("detect", cards, *out, "--scheduler", address, refused=True)
+    assert "cannot be opened" in cli("detect", "nonsense://cards", *out, refused=True)
+    assert "no such file" in cli("detect", zipped.replace("cards::", "absent::"), *out, refused=True)
+    assert "needs a folder" in cli("run", cards, "--out", "memory://station", refused=True)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_worker_uses_the_very_same_model_or_none(tmp_path):
+    bundle = default_detector()
+    assert _own_copy(type(bundle)(tmp_path, bundle.manifest)) == bundle.path
+    other = bundle.manifest.model_copy(update={"files": {"int8.onnx": "quantised elsewhere"}})
+    with pytest.raises(InputError, match="does not have this model"):
+        _own_copy(type(bundle)(bundle.path, other))
+
+
+def shot_at(number, camera="a", second=0, key=""):
+    name = f"{camera}/{number:06}.jpg"
+    return Shot(Path(name), name, camera, None, second and START + timedelta(seconds=second), key)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("ab"), st.none() | st.integers(1, 3000), st.integers(0, 90)),
+        min_size=1,
+        max_size=90,
+    ),
+    st.randoms(),
+)
+def test_shares_hold_each_file_once_in_whole_encounters_whatever_the_order(files, random):
+    shots = [shot_at(n, camera, second, f"content {key}") for n, (camera, second, key) in enumerate(files)]
+    first_copies = {shot.key: shot for shot in sorted(shots, key=lambda shot: shot.path, reverse=True)}
+    with closing(Inventory(lambda _: True)) as inventory:
+        for shot in random.sample(shots, len(shots)):
+            inventory.add(shot)
+        cut = [encounter for share in inventory.shares(60) for encounter in share.encounters]
+    assert cut == list(encounters_of(in_order(first_copies.values()), 60))
+
+
+def test_one_huge_folder_is_spread_and_never_held_in_memory():
+    with closing(Inventory(lambda _: True)) as inventory:
+        for number in range(12_000):
+            inventory.add(shot_at(number, second=1 + 100 * number))
+        tracemalloc.start()
+        sizes = [len(share.encounters) for share in inventory.shares(60)]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert sizes == [500] * 24
+    assert peak < 3e6  # all the shots would take 12 MB
+
+
+def test_a_rock_stays_known_from_one_share_to_the_next(tmp_path, monkeypatch):
+    rough = cv2.resize(np.random.default_rng(0).integers(40, 200, (60, 80), np.uint8), (320, 240))
+    with closing(Inventory(lambda _: True)) as inventory:
+        for number in range(60):
+            Image.fromarray((rough * (1 - number // 4 % 3 / 5)).astype(np.uint8)).save(
+                path := tmp_path / f"{number}.png"
+            )
+            inventory.add(Shot(path, path.name, "a", None, START + timedelta(hours=number)))
+        shares = list(inventory.shares(60))
+    scanner = Scanner(default_detector(), 1)
+    monkeypatch.setattr(
+        scanner.detector, "detect", lambda _: Detections.of([[100, 80, 160, 130]], [0.9], [ANIMAL], [0])
+    )
+
+    def believed(share):
+        return sum(
+            (look.found.scores >= 0.5).sum() for _, looks in scanner.scan_share(share) for look in looks
+        )
+
+    assert [believed(share) for share in shares[1:]] == [0] * 5
+    assert believed(Share([], shares[-1].encounters)) >= 2
