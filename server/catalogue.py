@@ -1,8 +1,9 @@
 """Drawing the catalogue from what has arrived, and reading it as surveys."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Row
 from typing import TYPE_CHECKING
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from fieldstation.models.bundle import open_bundle
-from fieldstation.server.decisions import about_sightings, newest_decision
+from fieldstation.server.decisions import about_sightings
 from fieldstation.server.effort import efforts, places_of
+from fieldstation.server.pending import end_round, newest_mark, next_round
 from fieldstation.server.placing import local_time, place_media
-from fieldstation.server.population.survey import Candidate, Sighting, Survey
-from fieldstation.server.store import StationStore, open_station
+from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
+from fieldstation.server.store import LISTED, StationStore, listed, open_station
 
 if TYPE_CHECKING:
     from fieldstation.models.identify.describe import Describer
@@ -40,50 +42,63 @@ def choose_embedder(store: StationStore, bundle: Path) -> None:
     store.mark_changed()
 
 
-def refresh_catalogue(
-    store: StationStore,
-    describer: Callable[[], "Describer"] | None = None,
-    stopped: Callable[[], bool] = lambda: False,
-) -> None:
+def refresh_catalogue(store: StationStore, describer: Callable[[], "Describer"] | None = None) -> None:
     """Place files, sort sightings into species and individuals, and apply people's decisions.
 
-    The result depends on what has arrived, and not on its order. Ingest goes on meanwhile.
+    It takes in all that had arrived when it began. Ingest goes on meanwhile.
     """
     if is_current(store):
         return
-    # Here, so that reading a station loads no model code.
-    from fieldstation.server.descriptions import describe_new_crops
-    from fieldstation.server.individuals import identify_sightings
-    from fieldstation.server.live import live_sightings
-    from fieldstation.server.species import sort_into_species
-    from fieldstation.server.verdicts import standing_verdicts
+    describer, up_to = cache(describer or partial(station_describer, store)), None
+    while up_to := draw_round(store, describer, up_to=up_to):
+        pass
 
-    with FileLock(store.folder / "catalogue.lock"):
-        as_of, decided_to = store.changes, newest_decision(store)
+
+def draw_round(
+    store: StationStore,
+    describer: Callable[[], "Describer"],
+    stopped: Callable[[], bool] = lambda: False,
+    up_to: int | None = None,
+) -> int | None:
+    """One step of a refresh. Returns the `up_to` for the next, or None if there was nothing to do.
+
+    What arrives after the first step is left out, or a busy station's refresh would never end.
+    """
+    # Here, so that reading a station loads no model code.
+    from fieldstation.server.descriptions import Stopped, describe_crops, use_space
+    from fieldstation.server.drawing import Drawing
+
+    def describe(keys: Iterable[str]) -> None:
+        if has_crops:
+            describe_crops(store, describer(), stopped, keys)
+
+    with FileLock(store.folder / "catalogue.lock"), suppress(Stopped):
+        as_of = store.changes
         _apply_not_animal(store)
-        if store.value("SELECT 1 FROM sightings JOIN entries ON id = entry WHERE live AND parts"):
-            describe_new_crops(store, describer() if describer else station_describer(store), stopped)
-        if stopped():
-            return
-        sightings, verdicts = live_sightings(store), standing_verdicts(store)
-        identify_sightings(
-            store, sightings, sort_into_species(store, sightings, verdicts), verdicts, decided_to
-        )
-        store.set_note("drawn_at", as_of)
+        if has_crops := store.value(
+            "SELECT 1 FROM sightings JOIN entries ON id = entry WHERE live AND parts"
+        ):
+            use_space(store, describer().space)
+        up_to = up_to or newest_mark(store)
+        named = [naming.subject for naming in about_sightings(store, "group_name")]
+        if current := next_round(store, up_to, named):
+            Drawing(store, current, describe).draw()
+            end_round(store, current)
+        if not newest_mark(store):
+            store.set_note("drawn_at", as_of)
+        return up_to if current else None
+    return None
 
 
 def _apply_not_animal(store: StationStore) -> None:
     """Place what is new, then take out what people rejected. An undone rejection comes back."""
-    rejected = json.dumps([decision.subject for decision in about_sightings(store, "not_animal")])
-    of_list = "IN (SELECT value FROM json_each(?))"
+    rejected = listed(decision.subject for decision in about_sightings(store, "not_animal"))
     if (before := store.note("rejected", "[]")) != rejected:
-        store.sql(
-            f"UPDATE media SET placed = 0 WHERE key IN (SELECT media FROM sightings WHERE key {of_list})",
-            before,
-        )
+        back = f"SELECT media FROM sightings WHERE key {LISTED} AND NOT key {LISTED}"
+        store.sql(f"UPDATE media SET placed = 0 WHERE key IN ({back})", before, rejected)
     place_media(store)
     with store.transaction():
-        store.sql(f"UPDATE sightings SET live = 0, individual = NULL WHERE key {of_list}", rejected)
+        store.sql(f"UPDATE sightings SET live = 0, individual = NULL WHERE key {LISTED} AND +live", rejected)
         store.set_note("rejected", rejected)
 
 
@@ -95,23 +110,29 @@ def load_surveys(station: Path) -> list[Survey]:
 
 
 def surveys_of(store: StationStore) -> dict[str, Survey]:
-    """By species id. A sighting with no usable time is in no survey, since it has no occasion."""
+    """By species id, most sightings first."""
     places = places_of(efforts(store))
-    watched = {place.name for place in places}
-    sightings = defaultdict(list)
-    for row in store.sql("SELECT * FROM sightings WHERE live AND time IS NOT NULL ORDER BY time, key"):
-        if row["place"] in watched and row["evidence"]:
-            sightings[row["species"]].append(_for_survey(row))
-    false_new: dict[str, dict[str, float]] = defaultdict(dict)
-    for species, individual, risk in store.sql(
-        "SELECT species, id, false_new FROM individuals WHERE sightings"
-    ):
-        false_new[species][individual] = risk
-    names = store.sql(
-        "SELECT id, name FROM species "
-        "ORDER BY (SELECT count(*) FROM sightings WHERE live AND species = species.id) DESC, length(id), id"
+    return {species: survey_of(store, species, places) for species in species_ids(store)}
+
+
+def species_ids(store: StationStore) -> list[str]:
+    return store.column(
+        "SELECT id FROM species JOIN tallies ON species = id WHERE sightings "
+        "ORDER BY sightings DESC, length(id), id"
     )
-    return {key: Survey(name, places, tuple(sightings[key]), false_new[key]) for key, name in names}
+
+
+def survey_of(store: StationStore, species: str, places: tuple[Place, ...]) -> Survey:
+    """A sighting with no usable time is left out, since it has no occasion."""
+    watched = {place.name for place in places}
+    rows = store.sql(
+        "SELECT * FROM sightings WHERE live AND species = ? AND time IS NOT NULL ORDER BY time, key", species
+    )
+    sightings = tuple(_for_survey(row) for row in rows if row["place"] in watched and row["evidence"])
+    false_new = dict(
+        store.sql("SELECT id, false_new FROM individuals WHERE species = ? AND sightings", species)
+    )
+    return Survey(store.value("SELECT name FROM species WHERE id = ?", species), places, sightings, false_new)
 
 
 def _for_survey(row: Row) -> Sighting:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fieldstation.core.errors import InputError
 from fieldstation.server.acts import Act, Conflict
-from fieldstation.server.stable_ids import GROUP_PREFIX, NAMED_PREFIX, mint_individual
+from fieldstation.server.stable_ids import GROUP_PREFIX, mint_individual, named_species
 from fieldstation.server.store import StationStore
 from fieldstation.server.verdicts import detail_columns, patched
 
@@ -110,7 +110,7 @@ def set_details(act: Act, individual: str, change: dict[str, str]) -> None:
 def set_species(act: Act, keys: Sequence[str], name: str) -> None:
     rows = act.sightings(keys)
     species = act.store.value("SELECT id FROM species WHERE named AND lower(name) = lower(?)", name)
-    species = species or NAMED_PREFIX + name.casefold()
+    species = species or named_species(name)
     act.store.sql("INSERT OR IGNORE INTO species VALUES (?, ?, 1)", species, name)
     changing = [row for row in rows if row["species"] != species]
     for row in rows:

@@ -1,12 +1,14 @@
 """The server daemon: ingest on the calling thread, and the slower jobs beside it."""
 
+import os
 import socket
 import sqlite3
+import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -22,10 +24,14 @@ from fieldstation.server.gateway import Gateway
 from fieldstation.server.settings import ServerSettings
 from fieldstation.server.store import StationStore
 
+if TYPE_CHECKING:
+    from fieldstation.models.identify.describe import Describer
+
 USUAL_MQTT_PORT = 1883
 JOB_PAUSE_S = 1.0
 JOB_RETRY_S = 30.0
 ALERTS_EVERY_S = 10.0
+NICENESS = 15
 
 # Called again and again on a thread of its own; it returns quickly when there is nothing to do.
 Job = Callable[[StationStore, threading.Event], object]
@@ -88,13 +94,19 @@ def _embedded_port(settings: ServerSettings) -> int:
 
 def standard_jobs(settings: ServerSettings) -> list[Job]:
     """Keeping the catalogue and the devices' galleries current, and sending alerts."""
-    describer = cache(catalogue.station_describer)
+
+    @lru_cache(1)
+    def describer(store: StationStore, chosen: str | None) -> "Describer":
+        return catalogue.station_describer(store)
 
     def keep_catalogue(store: StationStore, stop: threading.Event) -> None:
-        catalogue.refresh_catalogue(store, partial(describer, store), stop.is_set)
-        if store.note("published_at") != (drawn_at := store.note("drawn_at")):
-            publish_gallery(store)
-            store.set_note("published_at", drawn_at)
+        give_way()
+        while not (stop.is_set() or catalogue.is_current(store)):
+            drew = catalogue.draw_round(store, partial(describer, store, store.note("embedder")), stop.is_set)
+            _publish(store)
+            if not drew:
+                break
+        _publish(store)
 
     def alert(store: StationStore, stop: threading.Event) -> None:
         if settings.alerts:
@@ -105,16 +117,27 @@ def standard_jobs(settings: ServerSettings) -> list[Job]:
     return [keep_catalogue, alert]
 
 
+def give_way() -> None:
+    """Let ingest and pages go before this thread's work. Outside Linux, the whole process gives way."""
+    if sys.platform != "win32":
+        os.setpriority(os.PRIO_PROCESS, 0, max(NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
+
+
+def _publish(store: StationStore) -> None:
+    if store.note("published_at") != (rounds := store.note("rounds")):
+        publish_gallery(store)
+        store.set_note("published_at", rounds)
+
+
 def _repeat(job: Job, store: StationStore, stop: threading.Event) -> None:
     """A job that fails is tried again, and never takes ingest down with it."""
     while not stop.is_set():
-        started = time.monotonic()
         try:
             job(store, stop)
         except Exception as error:
             cause = error if isinstance(error, InputError | OSError | sqlite3.Error) else repr(error)
             notice(f"{getattr(job, '__name__', 'A job')} failed, and will be tried again: {cause}")
             stop.wait(JOB_RETRY_S)
-        else:  # resting as long as it worked leaves half a core to ingest
-            stop.wait(min(max(JOB_PAUSE_S, time.monotonic() - started), JOB_RETRY_S))
+        else:
+            stop.wait(JOB_PAUSE_S)
     store.close()

@@ -6,15 +6,18 @@ A decision about a sighting is tied to media, frame and box, so it finds the ani
 import getpass
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
+from sqlite3 import Row
 from typing import Any, Literal
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.records import Box, Sighting
-from fieldstation.server.store import StationStore
+from fieldstation.server.pending import mark_pending
+from fieldstation.server.store import LISTED, StationStore, listed
 
 SAME_BOX_IOU = 0.5
+_FOUND_PER_COMMIT = 100
+_STANDING = f"kind {LISTED} AND CAST(id AS TEXT) NOT IN (SELECT subject FROM decisions WHERE kind = 'undo')"
 
 # Of a sighting; `same`, `move` and `different` take a second one (see `verdicts`). `group_name` names the
 # species group, and `details` the individual, that the sighting belongs to.
@@ -44,7 +47,9 @@ def decide(
 ) -> int:
     """Log a decision about one or two sightings, and return its number. `refresh_catalogue` applies it."""
     anchors = [json.dumps(_anchor(store, key)) if key else None for key in (sighting, other)]
-    return _log(store, who, kind, anchors[0], anchors[1], value)
+    with store.transaction():
+        mark_pending(store, filter(None, (sighting, other)), afresh=False, first=True)
+        return _log(store, who, kind, anchors[0], anchors[1], value)
 
 
 def decide_by_name(
@@ -57,9 +62,17 @@ def decide_by_name(
         if about[0] == "undo":
             raise InputError(f"There is no decision {name} to undo.")
         if about[0] == "clock":
-            store.sql("UPDATE media SET placed = 0")
+            store.sql(
+                "UPDATE media SET placed = 0 WHERE deployment IS NULL "
+                "OR (device, camera) IN (SELECT device, camera FROM media WHERE deployment = ?)",
+                about[1],
+            )
         elif about[0] == "deployments":
             store.sql("UPDATE media SET placed = 0 WHERE device = ? AND camera = ?", *about[1].split("/", 1))
+        else:
+            undone = store.sql("SELECT * FROM decisions WHERE id = ?", name).fetchone()
+            keys = filter(None, _find_sides(store, undone))
+            mark_pending(store, keys, afresh=about[0] in ("same", "move", "different", "new"), first=True)
         return _log(store, who, kind, name, None, value)
 
 
@@ -83,28 +96,43 @@ def _anchor(store: StationStore, key: str) -> dict[str, Any]:
     return {"views": views, "alone": not record.beside}
 
 
-def _standing(store: StationStore, kinds: Sequence[str]) -> list[Any]:
-    return store.sql(
-        "SELECT * FROM decisions WHERE kind IN (SELECT value FROM json_each(?)) "
-        "AND CAST(id AS TEXT) NOT IN (SELECT subject FROM decisions WHERE kind = 'undo') ORDER BY id",
-        json.dumps(kinds),
-    ).fetchall()
-
-
 def latest_by_name(store: StationStore, kind: NamedKind) -> dict[str, Any]:
-    return {row["subject"]: json.loads(row["value"]) for row in _standing(store, [kind])}
+    rows = store.sql(f"SELECT subject, value FROM decisions WHERE {_STANDING} ORDER BY id", listed([kind]))
+    return {subject: json.loads(value) for subject, value in rows}
 
 
 def about_sightings(store: StationStore, *kinds: SightingKind) -> list[Decision]:
     """Standing decisions, oldest first. One whose animal today's detector does not find lies dormant."""
-    decisions = []
-    for row in _standing(store, kinds):
-        subject, other = (
-            anchor and _find(store, json.loads(anchor)) for anchor in (row["subject"], row["other"])
+    rows = store.sql(
+        "SELECT id, kind, subject, other, value, one.sighting, two.sighting, "
+        "one.media IS NOT NULL AND (two.media IS NOT NULL OR other IS NULL) AS found FROM decisions "
+        "LEFT JOIN anchors AS one ON one.decision = id AND one.side = 0 "
+        f"LEFT JOIN anchors AS two ON two.decision = id AND two.side = 1 WHERE {_STANDING} ORDER BY id",
+        listed(kinds),
+    ).fetchall()
+    sides = {row["id"]: row[5:7] for row in rows}
+    lost = [row for row in rows if not row["found"]]
+    for start in range(0, len(lost), _FOUND_PER_COMMIT):
+        with store.transaction():
+            sides |= {row["id"]: _find_sides(store, row) for row in lost[start : start + _FOUND_PER_COMMIT]}
+    return [
+        Decision(row["id"], row["kind"], subject, other, json.loads(row["value"]))
+        for row, (subject, other) in zip(rows, sides.values(), strict=True)
+        if subject and (other or not row["other"])
+    ]
+
+
+def _find_sides(store: StationStore, decision: Row) -> list[str | None]:
+    """Today's keys of its one or two sightings. They are kept until ingest changes what they rest on."""
+    keys: list[str | None] = [None, None]
+    for side, anchor in enumerate(map(json.loads, filter(None, (decision["subject"], decision["other"])))):
+        keys[side] = _find(store, anchor)
+        store.sql(
+            "INSERT OR REPLACE INTO anchors VALUES (?1, ?2, ?3, (SELECT encounter FROM media "
+            "WHERE key = ?3), ?4)",
+            *(decision["id"], side, anchor["views"][0][0], keys[side]),
         )
-        if subject and (other or not row["other"]):
-            decisions.append(Decision(row["id"], row["kind"], subject, other, json.loads(row["value"])))
-    return decisions
+    return keys
 
 
 def _find(store: StationStore, anchor: dict[str, Any]) -> str | None:

@@ -1,6 +1,7 @@
 """The matcher's descriptions of the crops. Crops are kept, so another embedder can describe them again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,15 @@ from fieldstation.core.photos import decode_jpeg
 from fieldstation.core.progress import progress
 from fieldstation.models.identify.describe import Describer, Description
 from fieldstation.models.identify.observation import CROPS_POOLED
-from fieldstation.server.store import StationStore
+from fieldstation.server.pending import mark_pending
+from fieldstation.server.store import LISTED, StationStore, listed
+
+# Makes sure that these sightings are described in the station's present space, where they have crops.
+Describe = Callable[[Iterable[str]], None]
+
+
+class Stopped(Exception):
+    """The server is stopping, so the work is left for next time."""
 
 
 def save_descriptions(store: StationStore, sighting: str, descriptions: Sequence[Description]) -> None:
@@ -21,27 +30,30 @@ def save_descriptions(store: StationStore, sighting: str, descriptions: Sequence
             store.sql("INSERT INTO descriptions VALUES (?, ?, ?, ?, ?)", *row)
 
 
-def describe_new_crops(store: StationStore, describer: Describer, stopped: Callable[[], bool]) -> None:
-    """Describe each sighting whose crops have arrived, unless that was done in this embedding space."""
-    if store.note("space") != describer.space:
-        with store.transaction():
-            store.sql("DELETE FROM descriptions WHERE space != ?", describer.space)
-            store.sql("DELETE FROM comparisons")
-            store.set_note("space", describer.space)
-    waiting = store.sql(
-        "SELECT sightings.key FROM sightings JOIN entries ON id = entry WHERE live AND parts "
+def use_space(store: StationStore, space: str) -> None:
+    """With another embedder, every sighting is matched again. Each is described when its turn comes."""
+    if store.note("space") != space:
+        mark_pending(store, store.column("SELECT key FROM sightings WHERE live"), afresh=True)
+        store.sql("DELETE FROM comparisons")
+        store.set_note("space", space)
+
+
+def describe_crops(
+    store: StationStore, describer: Describer, stopped: Callable[[], bool], keys: Iterable[str]
+) -> None:
+    waiting = store.column(
+        f"SELECT sightings.key FROM sightings JOIN entries ON id = entry WHERE sightings.key {LISTED} "
+        "AND parts "
         "AND NOT EXISTS (SELECT 1 FROM descriptions WHERE sighting = sightings.key AND space = ?)",
-        describer.space,
-    ).fetchall()
-    for (key,) in progress(waiting, "Describing crops"):
+        *(listed(keys), describer.space),
+    )
+    for key in progress(waiting, "Describing crops"):
         if stopped():
-            return
-        try:
+            raise Stopped
+        described = []
+        with suppress(InputError):  # it stays unsure, like a sighting with no crop
             described = [describer.describe(decode_jpeg(crop)) for crop in store.crops(key)[:CROPS_POOLED]]
-        except InputError:
-            continue  # it stays unsure, like a sighting with no crop
-        if described:
-            save_descriptions(store, key, described)
+        save_descriptions(store, key, described)
 
 
 def load_descriptions(store: StationStore, sighting: str) -> tuple[Description, ...]:
@@ -49,6 +61,8 @@ def load_descriptions(store: StationStore, sighting: str) -> tuple[Description, 
     return tuple(Description.from_bytes(row[0]) for row in rows)
 
 
-def best_embeddings(store: StationStore) -> dict[str, NDArray[np.float32]]:
-    rows = store.sql("SELECT sighting, embedding FROM descriptions WHERE view = 0")
+def best_embeddings(store: StationStore, keys: Iterable[str]) -> dict[str, NDArray[np.float32]]:
+    rows = store.sql(
+        f"SELECT sighting, embedding FROM descriptions WHERE sighting {LISTED} AND view = 0", listed(keys)
+    )
     return {key: np.frombuffer(embedding, np.float32) for key, embedding in rows}

@@ -1,14 +1,16 @@
 """What takes a pass over all sightings, worked out after each refresh and kept for pages to read."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
-from fieldstation.server.catalogue import surveys_of
-from fieldstation.server.effort import efforts, places_of
-from fieldstation.server.placing import ROWS_PER_COMMIT
+from fieldstation.server.catalogue import species_ids, survey_of
+from fieldstation.server.effort import Effort, efforts, places_of
+from fieldstation.server.population.survey import Survey
 from fieldstation.server.report.summary import STANDING_FAILURES
-from fieldstation.server.store import StationStore
+from fieldstation.server.schema import TO_REVIEW
+from fieldstation.server.store import LISTED, StationStore, listed
 
 # A match that the matcher has settled is shown to a person only if it may move the estimate this much.
 LEAST_SHIFT = 0.05
@@ -23,46 +25,62 @@ def is_digested(store: StationStore) -> bool:
     return store.note("digested_at") == store.changes
 
 
-def keep_digests(store: StationStore) -> None:
-    """Bring the estimates, their charts, the review queue's order and the places' totals up to date."""
-    drawn_at = store.note("drawn_at", 0)
-    if store.note("digested_at") == drawn_at:
+def keep_digests(store: StationStore, stopped: Callable[[], bool] = lambda: False) -> None:
+    """Bring the places' totals, the estimates, their charts and the review queue's order up to date."""
+    drawn_at, rounds = store.note("drawn_at", 0), store.note("rounds")
+    if (store.note("digested_at"), store.note("digested_rounds")) == (drawn_at, rounds):
         return
+    found, names = efforts(store), ["station"]
+    _keep(store, "station", station_totals(store, found))
+    for species in species_ids(store):  # one at a time, so that only one is ever in memory
+        if stopped():
+            return
+        _digest_species(store, species, survey_of(store, species, places_of(found)))
+        names += [f"estimate/{species}", f"charts/{species}"]
+    with store.transaction():
+        store.sql(f"DELETE FROM digests WHERE NOT name {LISTED}", listed(names))
+        store.set_note("digested_at", drawn_at)
+        store.set_note("digested_rounds", rounds)
+
+
+def _digest_species(store: StationStore, species: str, survey: Survey) -> None:
     # Here, so that reading a digest loads no statistics.
     from fieldstation.server.analysis import charts, summary
     from fieldstation.server.population import plots
     from fieldstation.server.population.default import estimate_survey
 
-    digests = {"station": station_totals(store)}
-    shifts: dict[str, float] = {}
-    for species, survey in surveys_of(store).items():
-        estimate = estimate_survey(survey)
-        shifts |= {
-            item.sighting: round(item.shift, 3) for item in estimate.review if item.shift >= LEAST_SHIFT
-        }
-        figures = {name: value for name, value in asdict(estimate).items() if name != "review"}
-        digests[f"estimate/{species}"] = {**figures, "summary": asdict(summary.summarise(survey))}
-        digests[f"charts/{species}"] = {
-            "Estimates by model": plots.models_chart(estimate),
-            "Animals found": charts.discovery_curve(survey),
-            "How often each was seen": plots.frequencies_chart(survey),
-            "Daily activity": charts.activity_chart(survey),
-        }
-    _write_shifts(store, shifts)
-    with store.transaction():
-        store.sql("DELETE FROM digests")
-        for name, body in digests.items():
-            store.sql("INSERT INTO digests VALUES (?, ?)", name, json.dumps(body, default=_plain))
-        store.set_note("digested_at", drawn_at)
+    estimate = estimate_survey(survey)
+    shifts = {item.sighting: round(item.shift, 3) for item in estimate.review if item.shift >= LEAST_SHIFT}
+    query = (
+        f"SELECT key, shift FROM sightings INDEXED BY sightings_to_review WHERE {TO_REVIEW} "
+        "AND shift > 0 AND species = ?"
+    )
+    before = dict(store.sql(query, species))
+    changed = [(shifts.get(key, 0), key) for key in before | shifts if before.get(key) != shifts.get(key)]
+    store.write_many("UPDATE sightings SET shift = ? WHERE key = ?", changed)
+    figures = {
+        name: value for name, value in asdict(replace(estimate, review=())).items() if name != "review"
+    }
+    drawn = {
+        "Estimates by model": plots.models_chart(estimate),
+        "Animals found": charts.discovery_curve(survey),
+        "How often each was seen": plots.frequencies_chart(survey),
+        "Daily activity": charts.activity_chart(survey),
+    }
+    _keep(store, f"charts/{species}", drawn)
+    _keep(store, f"estimate/{species}", {**figures, "summary": asdict(summary.summarise(survey))})
+
+
+def _keep(store: StationStore, name: str, body: Any) -> None:
+    store.sql("INSERT OR REPLACE INTO digests VALUES (?, ?)", name, json.dumps(body, default=_plain))
 
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def station_totals(store: StationStore) -> dict[str, Any]:
+def station_totals(store: StationStore, found: list[Effort]) -> dict[str, Any]:
     seen = dict(store.sql("SELECT place, count(*) FROM sightings WHERE live GROUP BY 1"))
-    found = efforts(store)
     watched = {place.name: place for place in places_of(found)}
     places = {
         one.deployment.place: watched.get(one.deployment.place, one.deployment)
@@ -76,12 +94,3 @@ def station_totals(store: StationStore) -> dict[str, Any]:
             for name, at in places.items()
         ],
     }
-
-
-def _write_shifts(store: StationStore, shifts: dict[str, float]) -> None:
-    before = dict(store.sql("SELECT key, shift FROM sightings WHERE shift > 0"))
-    changed = [(shifts.get(key, 0), key) for key in before | shifts if before.get(key) != shifts.get(key)]
-    for start in range(0, len(changed), ROWS_PER_COMMIT):
-        with store.transaction():
-            rows = changed[start : start + ROWS_PER_COMMIT]
-            store.db.conn.executemany("UPDATE sightings SET shift = ? WHERE key = ?", rows)

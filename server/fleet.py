@@ -9,6 +9,7 @@ from fieldstation.core.wire import Health
 from fieldstation.server.store import StationStore
 
 MISSED_HELLOS = 3
+MUCH_SKEW_S = 120
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,23 @@ class DeviceState:
     skew_s: float | None
     health: Health
     refused: dict[str, str]
+
+    @property
+    def worries(self) -> list[str]:
+        worries = [*self.health.alarms, *self.refused.values()]
+        if self.skew_s and abs(self.skew_s) > MUCH_SKEW_S:
+            worries.append(
+                f"its clock is {abs(self.skew_s) / 60:,.0f} min {'fast' if self.skew_s > 0 else 'slow'}"
+            )
+        return worries
+
+    @property
+    def state(self) -> str:
+        if self.revoked:
+            return "revoked"
+        if not self.last_seen:
+            return "never seen"
+        return "silent" if self.silent else "needs a look" if self.worries else "working"
 
 
 def device_states(store: StationStore, silent_after_s: float = 0) -> list[DeviceState]:

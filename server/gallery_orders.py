@@ -1,53 +1,40 @@
 """Telling devices what the catalogue has settled, so that they all know each animal by one name."""
 
 import json
-from collections import Counter, defaultdict
 
 from fieldstation.server.orders import EVERY_DEVICE, give_order
 from fieldstation.server.store import StationStore
 
 PHOTOS_FOR_EACH_FLANK = 2
+_ORDERS_PER_COMMIT = 50
 
 
 def publish_gallery(store: StationStore) -> None:
     """Queue only what has changed since the last time."""
-    given = {
-        (kind, key, device): json.loads(body)
-        for kind, key, device, body in store.sql(
-            "SELECT kind, key, device, body FROM orders WHERE kind IN ('gallery', 'merge')"
-        )
-    }
-    merges, wanted = _merges(store), _exemplars(store)
-    with store.transaction():
-        for (device, name), into in merges.items():
-            if given.get(("merge", name, device)) != {"into": into}:
-                give_order(store, "merge", name, {"into": into}, device=device)
-        for key in wanted.keys() | {key for kind, key, _ in given if kind == "gallery"}:
-            body = {"individual": wanted.get(key)}
-            if given.get(("gallery", key, EVERY_DEVICE)) != body:
-                give_order(store, "gallery", key, body, store.crops(key)[0] if key in wanted else None)
-
-
-def _exemplars(store: StationStore) -> dict[str, str]:
-    """The earliest sightings, not the best, since each change of choice costs every device a download."""
     rows = store.sql(
-        "SELECT key, individual FROM (SELECT key, individual, row_number() OVER "
-        "(PARTITION BY individual, flank ORDER BY entry) AS rank FROM sightings "
-        "WHERE live AND individual IS NOT NULL AND NOT partial) WHERE rank <= ?",
-        PHOTOS_FOR_EACH_FLANK,
+        "SELECT kind, key, device, body FROM orders INDEXED BY orders_as_given "
+        "WHERE kind IN ('gallery', 'merge')"
     )
-    return dict(map(tuple, rows))
+    given = {(kind, key, device): json.loads(body) for kind, key, device, body in rows}
+    photos = dict.fromkeys(key for kind, key, _ in given if kind == "gallery")
+    photos |= dict(store.sql("SELECT key, individual FROM exemplars WHERE rank <= ?", PHOTOS_FOR_EACH_FLANK))
+    wanted = {("merge", name, device): {"into": into} for (device, name), into in _merges(store).items()}
+    wanted |= {("gallery", key, EVERY_DEVICE): {"individual": one} for key, one in photos.items()}
+    changed = [order for order, body in wanted.items() if given.get(order) != body]
+    for start in range(0, len(changed), _ORDERS_PER_COMMIT):
+        with store.transaction():
+            for kind, key, device in changed[start : start + _ORDERS_PER_COMMIT]:
+                crop = next(iter(store.crops(key)), None) if kind == "gallery" and photos[key] else None
+                give_order(store, kind, key, wanted[kind, key, device], crop, device)
 
 
 def _merges(store: StationStore) -> dict[tuple[str, str], str]:
     """Names that gave way: the catalogue's own, and those that a device made up while it was alone."""
     rows = store.sql("SELECT id, merged_into FROM individuals WHERE merged_into IS NOT NULL")
     merges = {(EVERY_DEVICE, old): new for old, new in rows}
-    votes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for device, name, individual in store.sql(
-        "SELECT device, json_extract(body, '$.individual') AS name, individual FROM sightings "
-        "JOIN entries ON id = entry WHERE live AND individual IS NOT NULL AND name GLOB 'local-*' "
-        "ORDER BY entry"
-    ):
-        votes[device, name][individual] += 1
-    return merges | {name: counts.most_common(1)[0][0] for name, counts in votes.items()}
+    commonest_last = store.sql(
+        "SELECT device, called, individual FROM sightings INDEXED BY sightings_called "
+        "WHERE called IS NOT NULL AND live AND individual IS NOT NULL GROUP BY 1, 2, 3 "
+        "ORDER BY count(*), 3 DESC"
+    )
+    return merges | {(device, name): individual for device, name, individual in commonest_last}

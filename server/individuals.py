@@ -1,87 +1,42 @@
 """One catalogue of individuals across all devices. Their own matches are only provisional."""
 
-import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
-from typing import Any
+from itertools import combinations
+from sqlite3 import Row
 
-from fieldstation.models.identify.grouping import group_observations
-from fieldstation.models.identify.observation import Decided, Match, Observation, Verdict
+from fieldstation.models.identify.grouping import Grouping, group_observations
+from fieldstation.models.identify.observation import Decided, Match, Observation, Settled, Verdict
 from fieldstation.server.descriptions import load_descriptions
 from fieldstation.server.ingest import sighting_key
-from fieldstation.server.live import Live, facing_pairs
-from fieldstation.server.placing import ROWS_PER_COMMIT, camera_deployments
-from fieldstation.server.stable_ids import carry_ids, mint_individual
+from fieldstation.server.placing import camera_deployments
+from fieldstation.server.scope import Scope
 from fieldstation.server.store import StationStore
-from fieldstation.server.verdicts import Verdicts, detail_columns, patched
+from fieldstation.server.verdicts import Verdicts
 
 UNSORTED = Match("unsure", None, 0.0, reason="no picture of enough of it is here")
-_SIGHTING_COLUMNS = "species, event, reviewed, individual, decision, probability, flank, evidence"
-_INDIVIDUAL_COLUMNS = "species, false_new, name, details, merged_into"
 
 
-def identify_sightings(
+def match_scope(
     store: StationStore,
-    sightings: Sequence[Live],
-    species: Mapping[str, str],
+    scope: Scope,
     verdicts: Verdicts,
-    decided_to: int,
-) -> None:
-    """Group each species' sightings into individuals, and write what has changed.
-
-    Rows that people changed after the decision `decided_to` are left as they are, for the next refresh.
-    """
-    by_species = defaultdict(list)
-    for one in sightings:
-        if one.key in species:
-            by_species[species[one.key]].append(one)
-    comparisons = dict(map(tuple, store.sql("SELECT * FROM comparisons")))
-    saved, positions = set(comparisons), _positions(store)
-    matches: dict[str, Match] = {}
-    false_new: dict[str, float] = {}
-    pairs: dict[str, Live] = {}
-    for members in by_species.values():
-        pairs |= facing_pairs(members)
-        observations = _observations(store, members, pairs, positions)
-        decided = _decided(verdicts, {observation.key for observation in observations})
-        grouping = group_observations(observations, decided, comparisons)
-        matches |= grouping.matches
-        matches |= _kept_for_people(verdicts, {one.key for one in members}, grouping.matches)
-        false_new |= grouping.false_new
-    with store.transaction():
-        fresh = [(key, comparisons[key]) for key in comparisons.keys() - saved]
-        store.db.conn.executemany("INSERT OR REPLACE INTO comparisons VALUES (?, ?)", fresh)
-    groups = {key: match.individual for key, match in matches.items() if match.individual}
-    ids, merged = _lasting_ids(store, sightings, groups)
-    reviewed = verdicts.reviewed & groups.keys()
-    rows = {
-        one.key: (
-            *(species.get(one.key), pairs.get(one.key, one).record.encounter, one.key in reviewed),
-            *_match_columns(matches.get(one.key, UNSORTED), ids),
-        )
-        for one in sightings
-    }
-    details: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, change in verdicts.details:
-        if key in groups:
-            details[ids[groups[key]]] = patched(details[ids[groups[key]]], change)
-    individuals = {
-        ids[group]: (
-            species[key],
-            false_new.get(group, 0.0),
-            *detail_columns(details.get(ids[group], {})),
-            None,
-        )
-        for key, group in groups.items()
-    }
-    _write_changed(store, "individuals", "id", _INDIVIDUAL_COLUMNS, individuals, decided_to)
-    _write_changed(store, "sightings", "key", _SIGHTING_COLUMNS, rows, decided_to)
-    with store.transaction():
-        for old, new in merged.items():
-            store.sql("UPDATE individuals SET merged_into = ?1 WHERE id = ?2 OR merged_into = ?2", new, old)
-        store.sql("DELETE FROM species WHERE id NOT IN (SELECT species FROM tallies WHERE sightings)")
+    ruled: Mapping[str, Row],
+    comparisons: MutableMapping[str, bytes],
+) -> Grouping:
+    """Group one species' sightings. `ruled` has the rows of those that `verdicts` speak of."""
+    observations, settled = _observations(store, scope), scope.settled
+    described = {observation.key for observation in observations}
+    decided = {*_decided(verdicts, described), *_decided_from_afar(verdicts, ruled, settled, described)}
+    while True:
+        grouping = group_observations(observations, decided, comparisons, settled)
+        if (clashes := _seen_together(store, settled, grouping.matches)) <= decided:
+            break
+        decided |= clashes
+    matches = {**grouping.matches, **_kept_as_settled(settled, grouping.matches)}
+    matches |= _kept_for_people(verdicts, {one.key for one in scope.sightings}, matches)
+    return Grouping(matches, grouping.false_new)
 
 
 def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:
@@ -92,6 +47,52 @@ def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:
         if keys and animal.name:
             decided.append(Decided("named", keys[0], f"{animal.name}-{keys[0]}"))
     return decided
+
+
+def _decided_from_afar(
+    verdicts: Verdicts, ruled: Mapping[str, Row], settled: Settled, described: set[str]
+) -> list[Decided]:
+    """A word on a sighting that is not here holds for a photo of the same individual that is."""
+    photo_of = {settled.individuals[key]: key for key in sorted(settled.fixed & described)}
+    here = {
+        key: key if key in described else photo_of.get(row["individual"], "") for key, row in ruled.items()
+    }
+    decided = [Decided("different", here.get(key, ""), here.get(other, "")) for key, other in verdicts.apart]
+    for animal in verdicts.animals:
+        if animal.name and described.isdisjoint(animal.keys):
+            decided.append(Decided("named", max(here.get(key, "") for key in animal.keys), animal.name))
+    return decided
+
+
+def _seen_together(store: StationStore, settled: Settled, matches: Mapping[str, Match]) -> set[Decided]:
+    """Individuals that the matcher has joined, though they met in an encounter that it was not shown."""
+    photos: dict[str | None, dict[str, str]] = defaultdict(dict)
+    for key in sorted(settled.fixed & matches.keys()):
+        photos[matches[key].individual].setdefault(settled.individuals[key], key)
+    met = (
+        "SELECT 1 FROM sightings AS own CROSS JOIN sightings AS other INDEXED BY sightings_by_encounter "
+        "USING (encounter, device) WHERE own.live AND own.individual = ? AND other.live "
+        "AND other.individual = ?"
+    )
+    return {
+        Decided("different", joined[one], joined[other])
+        for joined in photos.values()
+        for one, other in combinations(joined, 2)
+        if store.value(met, one, other)
+    }
+
+
+def _kept_as_settled(settled: Settled, matches: Mapping[str, Match]) -> dict[str, Match]:
+    """Settled sightings that have no picture go where the rest of their individual went."""
+    keys = sorted(settled.individuals, key=lambda key: (key in settled.fixed, key))
+    groups = {
+        settled.individuals[key]: group for key in keys if (group := matches.get(key, UNSORTED).individual)
+    }
+    return {
+        key: Match("known", groups.setdefault(settled.individuals[key], key), 1.0)
+        for key in keys
+        if key not in matches
+    }
 
 
 def _kept_for_people(verdicts: Verdicts, keys: set[str], matches: Mapping[str, Match]) -> dict[str, Match]:
@@ -110,22 +111,13 @@ def _kept_for_people(verdicts: Verdicts, keys: set[str], matches: Mapping[str, M
     return kept
 
 
-def _positions(store: StationStore) -> dict[str, tuple[float | None, float | None]]:
+def _observations(store: StationStore, scope: Scope) -> list[Observation]:
     deployments = (row for rows in camera_deployments(store).values() for row in rows)
-    return {row.place: (row.latitude, row.longitude) for row in deployments if row.latitude is not None}
-
-
-def _observations(
-    store: StationStore,
-    sightings: Sequence[Live],
-    pairs: Mapping[str, Live],
-    positions: Mapping[str, tuple[float | None, float | None]],
-) -> list[Observation]:
+    positions = {row.place: (row.latitude, row.longitude) for row in deployments if row.latitude is not None}
     observations = []
-    for one in sightings:
+    for one in scope.sightings:
         if descriptions := load_descriptions(store, one.key):
-            record = one.record
-            own_position = (record.latitude, record.longitude)
+            own_position = (one.record.latitude, one.record.longitude)
             latitude, longitude = (
                 positions.get(one.place, own_position) if None in own_position else own_position
             )
@@ -136,75 +128,10 @@ def _observations(
                 latitude=latitude,
                 longitude=longitude,
                 place=one.place,
-                encounter=record.encounter,
-                apart_from=frozenset(sighting_key(one.camera[0], key) for key in record.beside),
-                partial=record.partial,
+                encounter=one.record.encounter,
+                apart_from=frozenset(sighting_key(one.camera[0], key) for key in one.record.beside),
+                paired_with=scope.pairs[one.key].key if one.key in scope.pairs else None,
+                partial=one.record.partial,
             )
-            observations.append(
-                replace(observation, paired_with=pairs[one.key].key) if one.key in pairs else observation
-            )
+            observations.append(observation)
     return observations
-
-
-def _lasting_ids(
-    store: StationStore, sightings: Sequence[Live], groups: Mapping[str, str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The id of each of the matcher's individuals, and the id that each vanished one was merged into."""
-    # A sighting that a re-run replaced hands its id on to the one in the same photo.
-    replaced = store.sql(
-        "SELECT media, individual FROM sightings WHERE NOT live AND NOT partial AND individual > ''"
-    )
-    in_photo = dict(map(tuple, replaced))
-    before = {
-        one.key: one.individual or (None if one.record.partial else in_photo.get(one.record.views[0].media))
-        for one in sightings
-        if one.key in groups
-    }
-    with ExitStack() as writing:
-
-        def mint() -> str:
-            if not store.db.conn.in_transaction:  # no sooner, since reviewers wait while it is open
-                writing.enter_context(store.transaction())
-            return mint_individual(store)
-
-        return carry_ids(groups, before, mint)
-
-
-def _match_columns(match: Match, ids: Mapping[str, str]) -> tuple[Any, ...]:
-    evidence = {
-        "candidates": [
-            [ids[c.individual], c.probability, c.via] for c in match.candidates if c.individual in ids
-        ],
-        "probability_new": match.probability_new,
-        "prior_odds_new": match.prior_odds_new,
-        "reason": match.reason,
-    }
-    individual = ids.get(match.individual or "")
-    return (
-        individual,
-        match.decision,
-        float(match.probability),
-        match.flank,
-        json.dumps(evidence, default=float),
-    )
-
-
-def _write_changed(
-    store: StationStore,
-    table: str,
-    key: str,
-    columns: str,
-    rows: Mapping[str, tuple[Any, ...]],
-    decided_to: int,
-) -> None:
-    """In short transactions, so that neither ingest nor a reviewer waits long for the store."""
-    changed = [
-        (*rows[row[0]], row[0])
-        for row in store.sql(f"SELECT {key}, {columns} FROM {table}")
-        if row[0] in rows and rows[row[0]] != row[1:]
-    ]
-    values = ", ".join("?" for _ in columns.split(","))
-    query = f"UPDATE {table} SET ({columns}) = ({values}) WHERE {key} = ? AND touched <= {decided_to:d}"
-    for start in range(0, len(changed), ROWS_PER_COMMIT):
-        with store.transaction():
-            store.db.conn.executemany(query, changed[start : start + ROWS_PER_COMMIT])

@@ -10,11 +10,13 @@ from fieldstation.core import wire
 from fieldstation.core.files import short_hash
 from fieldstation.core.records import Camera, Media, Outcome, Record, Sighting, Worked
 from fieldstation.core.settings import explain
+from fieldstation.server.pending import mark_pending
 from fieldstation.server.store import StationStore
 
 MAX_SET_ASIDE = 10_000
 MAX_MISSING_RANGES = 5_000
 CLOCK_TOLERANCE_S = 2
+MOST_CROP_CHUNKS = 400  # 50 crops of 256 KB
 _RECORDS: dict[str, type[Record]] = {
     record.kind: record for record in (Camera, Media, Outcome, Sighting, Worked)
 }
@@ -41,13 +43,15 @@ def ingest_entries(store: StationStore, device: str, epoch: str, entries: Iterab
                 *(not fault and entry.kind != wire.CHUNK, entry.data or None),
             )
             if not stored.rowcount:
-                agrees &= _repeats(store, stream, entry)
+                agrees &= _repeats(store, device, stream, entry)
                 continue
             changed = True
             if fault:
                 set_aside(store, device, f"{entry.kind} record {entry.seq}: {fault}", entry.body.encode())
             elif record is not None:
                 _project(store, device, entry.key, stored.lastrowid, record)
+            elif entry.data:
+                _crops_arrived(store, device, stream, entry.seq)
         if changed:
             store.mark_changed()
         if not agrees:
@@ -73,15 +77,27 @@ def _read(entry: wire.Entry) -> tuple[Record | None, str | None]:
     return None, "its body is not a JSON object"
 
 
-def _repeats(store: StationStore, stream: int, entry: wire.Entry) -> bool:
+def _repeats(store: StationStore, device: str, stream: int, entry: wire.Entry) -> bool:
     had = store.sql("SELECT * FROM entries WHERE stream = ? AND seq = ?", stream, entry.seq).fetchone()
     if (had["kind"], had["key"], had["body"]) != (entry.kind, entry.key, entry.body):
         return False
     if entry.data and had["data"] is None:
         store.sql("UPDATE entries SET data = ? WHERE id = ?", entry.data, had["id"])
+        _crops_arrived(store, device, stream, entry.seq)
         store.mark_changed()
         return True
     return not entry.data or entry.data == had["data"]
+
+
+def _crops_arrived(store: StationStore, device: str, stream: int, chunk: int) -> None:
+    """Crops may come long after their sighting, which is then matched again."""
+    record = store.sql(
+        "SELECT kind, key FROM entries WHERE stream = ?1 AND seq BETWEEN ?2 - ?3 AND ?2 AND kind != ?4 "
+        "ORDER BY seq DESC LIMIT 1",
+        *(stream, chunk, MOST_CROP_CHUNKS, wire.CHUNK),
+    ).fetchone()
+    if record and record["kind"] == Sighting.kind:
+        mark_pending(store, [sighting_key(device, record["key"])], afresh=True)
 
 
 def sighting_key(device: str, key: str) -> str:
@@ -103,22 +119,18 @@ def _project(store: StationStore, device: str, key: str, entry: int | None, reco
             *((record.stamp.boot, record.stamp.uptime_s) if record.stamp else (None, None)),
             *(record.people, record.failure),
         )
+        store.sql("DELETE FROM anchors WHERE media = ?", key)
     elif isinstance(record, Sighting):
         best = record.views[0]
+        called = record.individual if (record.individual or "").startswith("local-") else None
+        columns, values = "entry, media, encounter, score, partial, called", "?3, ?4, ?5, ?6, ?7, ?8"
         store.sql(
-            "INSERT INTO sightings (key, device, entry, media, encounter, score, partial) "
-            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
-            f"(entry, media, encounter, score, partial) = (?3, ?4, ?5, ?6, ?7) {_IF_NEWER}",
-            *(
-                sighting_key(device, key),
-                device,
-                entry,
-                best.media,
-                record.encounter,
-                best.score,
-                record.partial,
-            ),
+            f"INSERT INTO sightings (key, device, {columns}) VALUES (?1, ?2, {values}) "
+            f"ON CONFLICT DO UPDATE SET ({columns}) = ({values}) {_IF_NEWER}",
+            *(sighting_key(device, key), device, entry, best.media, record.encounter),
+            *(best.score, record.partial, called),
         )
+        store.sql("DELETE FROM anchors WHERE encounter = ?", record.encounter)
         store.sql("UPDATE media SET placed = 0 WHERE key = ? AND placed", best.media)
     elif isinstance(record, Camera):
         store.sql("UPDATE media SET placed = 0 WHERE device = ? AND camera = ?", device, key)

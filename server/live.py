@@ -1,36 +1,41 @@
 """The sightings that count now, as the catalogue's steps need them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from sqlite3 import Row
 
 from fieldstation.core.records import Sighting
 from fieldstation.server.placing import CameraKey, local_time
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import LISTED, StationStore, listed
 
 PAIR_WITHIN_S = 60  # facing cameras' clocks are seldom closer, and file names may give only minutes
 
 
 @dataclass(frozen=True, slots=True)
 class Live:
-    """`species` and `individual` are those of the last refresh."""
+    """`origin`, `species`, `individual` and `decision` are those of the last refresh."""
 
     key: str
     record: Sighting
     camera: CameraKey
     place: str
     time: datetime | None
+    origin: str | None
     species: str | None
     individual: str | None
+    decision: str
 
 
-def live_sightings(store: StationStore) -> list[Live]:
-    """In order of time, whatever the order of arrival; those with no time come last."""
+def live_sightings(store: StationStore, keys: Iterable[str]) -> list[Live]:
+    """Those that count, in order of time, whatever the order of arrival; those with no time come last."""
     rows = store.sql(
-        "SELECT s.key, body, s.device, camera, s.place, s.time, s.utc_offset_s, species, individual "
-        "FROM sightings AS s JOIN entries ON id = s.entry JOIN media ON media.key = s.media WHERE live "
-        "ORDER BY s.time IS NULL, s.time, s.key"
+        "SELECT s.key, body, s.device, camera, s.place, s.time, s.utc_offset_s, "
+        "origin, species, individual, decision "
+        "FROM sightings AS s JOIN entries ON id = s.entry JOIN media ON media.key = s.media "
+        f"WHERE +live AND s.key {LISTED} ORDER BY s.time IS NULL, s.time, s.key",
+        listed(keys),
     )
     return [
         Live(
@@ -39,11 +44,16 @@ def live_sightings(store: StationStore) -> list[Live]:
             (device, camera),
             place,
             None if instant is None else local_time(instant, offset_s),
-            species,
-            individual,
+            *drawn,
         )
-        for key, body, device, camera, place, instant, offset_s, species, individual in rows
+        for key, body, device, camera, place, instant, offset_s, *drawn in rows
     ]
+
+
+def as_drawn(store: StationStore, keys: Iterable[str]) -> dict[str, Row]:
+    """The `origin`, `species` and `individual` of those that count, without reading their records."""
+    query = f"SELECT key, origin, species, individual FROM sightings WHERE key {LISTED} AND +live"
+    return {row["key"]: row for row in store.sql(query, listed(keys))}
 
 
 def facing_pairs(sightings: Sequence[Live]) -> dict[str, Live]:

@@ -16,7 +16,7 @@ from fieldstation.server.catalogue import station_describer
 from fieldstation.server.descriptions import load_descriptions
 from fieldstation.server.store import StationStore
 
-PHOTOS_FOR_EACH, SHORTLIST = 6, 400
+PHOTOS_FOR_EACH_FLANK, SHORTLIST = 3, 400
 
 
 class Searcher:
@@ -58,13 +58,12 @@ class Searcher:
         return found.boxes[np.argmax(areas * found.scores)] / np.tile(pixels.shape[1::-1], 2)
 
     def _most_alike(self, query: Description) -> list[tuple[str, str]]:
-        if self._as_of != (as_of := (self.store.changes, self.store.note("drawn_at"), query.space)):
+        if self._as_of != (as_of := (self.store.note("rounds"), query.space)):
             rows = self.store.sql(
-                "SELECT key, id, individuals.species, embedding FROM individuals JOIN sightings "
-                "ON sightings.rowid IN "
-                "(SELECT rowid FROM sightings WHERE live AND individual = id AND NOT partial LIMIT ?) "
+                "SELECT key, id, species, embedding FROM individuals JOIN exemplars ON individual = id "
+                "AND rank <= ? "
                 "JOIN descriptions ON sighting = key AND view = 0 AND space = ?",
-                *(PHOTOS_FOR_EACH, query.space),
+                *(PHOTOS_FOR_EACH_FLANK, query.space),
             ).fetchall()
             self._as_of, self._photos = as_of, [tuple(row)[:3] for row in rows]
             self._embeddings = np.frombuffer(b"".join(row[3] for row in rows), np.float32)

@@ -1,19 +1,18 @@
 """Giving each file its deployment, place and instant, from the camera's raw reading."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from sqlite3 import Row
 
 from fieldstation.core.records import Camera, Deployment
 from fieldstation.server.decisions import latest_by_name
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import ROWS_PER_COMMIT, StationStore
 
 # Clocks that lost power start again in 1970, 1980 or 2000.
 EARLIEST_PLAUSIBLE_S = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
 FUTURE_ALLOWANCE_S = 2 * 86400
-ROWS_PER_COMMIT = 2000
 CameraKey = tuple[str, str]  # device, camera
 
 
@@ -31,7 +30,11 @@ def camera_deployments(store: StationStore) -> dict[CameraKey, list[Deployment]]
 
     A camera that nobody described is a place of its own, under its own name.
     """
-    cameras: dict[CameraKey, list[Deployment]] = {camera: [] for camera in _cameras_with_files(store)}
+    cameras: dict[CameraKey, list[Deployment]] = {
+        (device, camera): []
+        for device in store.distinct("device", "media WHERE true")
+        for camera in store.distinct("camera", "media WHERE device = ?", device)
+    }
     cameras |= {
         (r.device, r.key): Camera.model_validate(r.body).deployments for r in store.records(Camera.kind)
     }
@@ -44,17 +47,6 @@ def camera_deployments(store: StationStore) -> dict[CameraKey, list[Deployment]]
             for row in listed or [Deployment(name=camera, place=camera)]
         ]
     return cameras
-
-
-def _cameras_with_files(store: StationStore) -> Iterator[CameraKey]:
-    """By hopping along the index, where DISTINCT would read every file's row."""
-    device = ""
-    while device := store.value("SELECT min(device) FROM media WHERE device > ?", device):
-        camera = ""
-        while camera := store.value(
-            "SELECT min(camera) FROM media WHERE device = ? AND camera > ?", device, camera
-        ):
-            yield device, camera
 
 
 def boot_times(store: StationStore) -> dict[tuple[str, str], float]:

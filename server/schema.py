@@ -9,6 +9,8 @@ RECOUNT = """
 """
 # The sightings that are worth a person's look, as the `sightings_to_review` index holds them.
 TO_REVIEW = "live AND NOT reviewed AND species IS NOT NULL AND (individual IS NULL OR shift > 0)"
+# Pending sightings go by their time, but for those that people have just ruled on, and those with none.
+FIRST_TURN, LAST_TURN = -1e18, 1e18
 
 MIGRATIONS = [
     """
@@ -130,5 +132,46 @@ MIGRATIONS = [
     );
     CREATE INDEX edits_by_subject ON edits (subject);
     {RECOUNT}
+    """,
+    f"""
+    -- The sightings that the catalogue has yet to take in, lowest `turn` first. See `pending`.
+    CREATE TABLE pending (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, afresh INTEGER NOT NULL,
+        turn REAL NOT NULL
+    );
+    CREATE INDEX pending_in_turn ON pending (turn, key);
+    CREATE TRIGGER changed_sighting AFTER UPDATE OF entry, live, place, time ON sightings
+        WHEN (old.entry, old.live, old.place, old.time) IS NOT (new.entry, new.live, new.place, new.time)
+        BEGIN DELETE FROM pending WHERE key = new.key
+        ; INSERT INTO pending VALUES (NULL, new.key, 1, coalesce(new.time, {LAST_TURN}))
+        ; END;
+    INSERT INTO pending SELECT NULL, key, 1, coalesce(time, {LAST_TURN}) FROM sightings WHERE live;
+    UPDATE notes SET value = value + 1 WHERE name = 'changes';
+
+    -- `origin` is the species before people had their say, and `called` a name that a device made up.
+    ALTER TABLE sightings ADD origin TEXT;
+    ALTER TABLE sightings ADD called TEXT;
+    UPDATE sightings SET origin = species WHERE species GLOB 'group-*';
+    CREATE INDEX sightings_by_origin ON sightings (origin, key) WHERE live;
+    CREATE INDEX sightings_called ON sightings (device, called, individual, live) WHERE called IS NOT NULL;
+
+    -- The few photos that stand for each individual. They are chosen again when it is `stale`.
+    CREATE TABLE exemplars (
+        individual TEXT, key TEXT, entry INTEGER NOT NULL, rank INTEGER NOT NULL,
+        PRIMARY KEY (individual, key)
+    ) WITHOUT ROWID;
+    ALTER TABLE individuals ADD stale INTEGER NOT NULL DEFAULT 1;
+    CREATE INDEX stale_individuals ON individuals (id) WHERE stale;
+    CREATE TRIGGER changed_individual AFTER UPDATE OF sightings ON individuals WHEN NOT new.stale
+        BEGIN UPDATE individuals SET stale = 1 WHERE id = new.id; END;
+    CREATE INDEX orders_as_given ON orders (kind, key, device, body);
+
+    -- The sighting that each side of a decision finds, kept until its file or encounter changes.
+    CREATE TABLE anchors (
+        decision INTEGER, side INTEGER, media TEXT NOT NULL, encounter TEXT, sighting TEXT,
+        PRIMARY KEY (decision, side)
+    ) WITHOUT ROWID;
+    CREATE INDEX anchors_by_media ON anchors (media);
+    CREATE INDEX anchors_by_encounter ON anchors (encounter)
     """,
 ]

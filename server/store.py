@@ -1,7 +1,7 @@
 """A station's store: every device's log as it arrived, and the catalogue drawn from it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,12 @@ from fieldstation.core.records import Sighting, split_crops
 from fieldstation.server.schema import MIGRATIONS
 
 FILE_NAME = "station.sqlite"
+ROWS_PER_COMMIT = 500
+LISTED = "IN (SELECT value FROM json_each(?))"  # in a query, for a parameter made by `listed`
+
+
+def listed(values: Iterable[object]) -> str:
+    return json.dumps(list(values))
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,21 @@ class StationStore(Store):
 
     def mark_changed(self) -> None:
         self.add_to_note("changes", 1)
+
+    def column(self, query: str, *parameters: Any) -> list[Any]:
+        return [row[0] for row in self.sql(query, *parameters)]
+
+    def distinct(self, column: str, rows: str, *parameters: Any) -> Iterator[str]:
+        """The texts in a column of `rows` ("TABLE WHERE ..."). It hops, where DISTINCT would read all."""
+        value = ""
+        while value := self.value(f"SELECT min({column}) FROM {rows} AND {column} > ?", *parameters, value):
+            yield value
+
+    def write_many(self, query: str, rows: Sequence[Sequence[Any]]) -> None:
+        """In short transactions, so that neither ingest nor a reviewer waits long for the store."""
+        for start in range(0, len(rows), ROWS_PER_COMMIT):
+            with self.transaction():
+                self.db.conn.executemany(query, rows[start : start + ROWS_PER_COMMIT])
 
     def records(self, kind: str) -> Iterator[StoredRecord]:
         """The newest record for each device and key, in the order in which they were made."""

@@ -26,6 +26,12 @@ class Verdicts:
     details: list[tuple[str, dict[str, Any]]]
     reviewed: frozenset[str]
 
+    @property
+    def keys(self) -> set[str]:
+        """Every sighting that they speak of."""
+        lists = (*(animal.keys for animal in self.animals), *self.apart, (key for key, _ in self.details))
+        return {key for keys in lists for key in keys}
+
 
 def standing_verdicts(store: StationStore) -> Verdicts:
     return add_up(about_sightings(store, "same", "move", "different", "new", "details"))

@@ -2,7 +2,7 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Container, Iterable, MutableMapping, Sequence
 
 import numpy as np
 
@@ -20,10 +20,16 @@ _SCORE = struct.Struct("<f")
 class Comparisons:
     """Pattern scores between crops.
 
-    Each depends on its two crops alone, so `saved` ones hold in any later run.
+    Each depends on its two crops alone, so `saved` ones hold in any later run. The keys in `passive` are only
+    found by others.
     """
 
-    def __init__(self, observations: Sequence[Observation], saved: MutableMapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        observations: Sequence[Observation],
+        saved: MutableMapping[str, bytes],
+        passive: Container[str] = (),
+    ) -> None:
         self.observations = {observation.key: observation for observation in observations}
         self.crops = Crops()
         self.scores: dict[int, dict[int, float]] = defaultdict(dict)
@@ -33,7 +39,7 @@ class Comparisons:
             self.crops.add(observation)
             self._names += [short_hash(one.space, one.pattern.to_bytes().hex()) for one in observation.pooled]
         owners = dict(enumerate(self.crops.keys))
-        for observation in progress(observations, "Comparing"):
+        for observation in progress([one for one in observations if one.key not in passive], "Comparing"):
             rows = self.crops.rows_of[observation.key]
             for row, one in zip(rows.tolist(), observation.pooled, strict=True):
                 if not flaw(observation):

@@ -21,7 +21,7 @@ from fieldstation.models.identify.body import SAME_VIEW
 from fieldstation.models.identify.bonds import Bonds
 from fieldstation.models.identify.comparisons import Comparisons
 from fieldstation.models.identify.crops import NO_ROWS, Rows
-from fieldstation.models.identify.observation import Decided, Match, Observation
+from fieldstation.models.identify.observation import Decided, Match, Observation, Settled
 from fieldstation.models.identify.quality import Hints, flaw, shows_enough, take_hints, track_scores
 from fieldstation.models.identify.roster import Roster
 from fieldstation.models.identify.threads import one_thread
@@ -47,6 +47,7 @@ def group_observations(
     observations: Iterable[Observation],
     decided: Iterable[Decided] = (),
     evidence: MutableMapping[str, bytes] | None = None,
+    settled: Settled | None = None,
 ) -> Grouping:
     """Group one species' observations. `evidence` keeps comparisons for the next run.
 
@@ -61,23 +62,28 @@ def group_observations(
         {w for w in decided if w.key in keys and (w.kind == "named" or w.other in keys and w.other != w.key)},
         key=lambda word: (word.kind, word.key, word.other),
     )
+    settled = settled or Settled()
     with one_thread():
-        return _Season(Comparisons(ordered, {} if evidence is None else evidence), words).grouping()
+        comparisons = Comparisons(
+            ordered, {} if evidence is None else evidence, settled.fixed - settled.lessons
+        )
+        return _Season(comparisons, words, settled).grouping()
 
 
 class _Season:
-    def __init__(self, comparisons: Comparisons, decided: Sequence[Decided]) -> None:
-        self._comparisons, self._crops = comparisons, comparisons.crops
+    def __init__(self, comparisons: Comparisons, decided: Sequence[Decided], settled: Settled) -> None:
+        self._comparisons, self._crops, self._settled = comparisons, comparisons.crops, settled
         self._bonds = Bonds(comparisons, decided)
         self._given = self._bonds.sets()  # before the machine has joined any
+        self._join_settled()
         different, others = self._different_scores(decided), self._shortlisted_scores()
         self._join_sure_matches(take_hints([], different, others, self._crops.contrasts))
         self._hints = take_hints(self._same_scores(), different, others, self._crops.contrasts)
-        self._roster = Roster(self._crops)
+        self._roster = Roster(self._crops, settled.others)
         self._odds = self._calibrate()
         self._sets = self._by_seniority()
         clear = [members for members in self._sets if any(map(shows_enough, members))]
-        self._clear_sets = len(clear)
+        self._clear_sets = len(clear) + settled.others
         self._set_of = {row: at for at, one in enumerate(clear) for row in comparisons.rows(one).tolist()}
 
     def grouping(self) -> Grouping:
@@ -90,6 +96,17 @@ class _Season:
         matches = {key: match for unit in self._given for key, match in self._matches(unit, founded).items()}
         false_new = {str(match.individual): 1 - match.probability for match in founded.values()}
         return Grouping(dict(sorted(matches.items())), false_new)
+
+    def _join_settled(self) -> None:
+        first: dict[str, str] = {}
+        for key in sorted(self._comparisons.observations, key=lambda key: key not in self._settled.fixed):
+            if individual := self._settled.individuals.get(key):
+                other = first.setdefault(individual, key)
+                if not self._bonds.told_apart(key, other):
+                    self._bonds.join(key, other)
+
+    def _is_fixed(self, members: Sequence[Observation]) -> bool:
+        return any(one.key in self._settled.fixed for one in members)
 
     def _shortlisted_scores(self) -> list[float]:
         scores = self._comparisons.scores
@@ -137,13 +154,16 @@ class _Season:
         for members in ([*self._bonds.members(unit[0].key)] for unit in vouched):
             if members[0].key not in labelled.number_of:
                 labelled.assign(members[0].key, self._comparisons.rows(members))
-        tried = [one for unit in vouched for one in unit if fair_trial(one)][:MOST_TRIED]
+        passive = self._settled.fixed - self._settled.lessons
+        tried = [one for unit in vouched for one in unit if fair_trial(one) and one.key not in passive][
+            :MOST_TRIED
+        ]
         odds = calibrate(labelled, self._hints, tried, lambda one, _: self._comparisons.query([one]).scores)
         self._roster.look_through(labelled.lens)
         return replace(odds, confidence=PROVISIONAL)
 
     def _by_seniority(self) -> list[list[Observation]]:
-        """A person's animals, then those that show the population's usual side, the most seen first."""
+        """Settled animals, a person's, then those that show the population's usual side, the most seen first."""
         sets = self._bonds.sets()
         sides = [{self._crops.flank(crop) for one in members for crop in one.pooled} for members in sets]
         usual = max(("left", "right"), key=lambda side: sum(side in seen for seen in sides))
@@ -154,6 +174,7 @@ class _Season:
             contrast = max((one.descriptions[0].contrast for one in clear), default=0)
             unnamed = self._bonds.name(members[0].key) is None
             return (
+                not self._is_fixed(members),
                 unnamed,
                 not self._is_vouched(members),
                 not clear,
@@ -170,6 +191,9 @@ class _Season:
     def _place(self, members: Sequence[Observation]) -> Match | None:
         """Put a set in the roster if it can be placed. Returns the match of one that founds an individual."""
         name, first = self._bonds.name(members[0].key), _founder(members)
+        if self._is_fixed(members):
+            self._roster.assign(name or first.key, self._comparisons.rows(members))
+            return None
         match = self._match(members, NO_ROWS)
         if name:
             match = Match("new", name, 1.0, probability_new=1.0, flank=match.flank)
@@ -196,7 +220,8 @@ class _Season:
         scores = self._comparisons.query(usable).scores
         query = Query(best_first, scores, self._outsiders(scores, members))
         weighed = weigh(query, self._roster, self._hints, hidden)
-        odds = self._odds.among(min((len(self._roster.names) + 1) / max(self._clear_sets, CROWD), 1))
+        known = len(self._roster.names) + self._roster.others
+        odds = self._odds.among(min((known + 1) / max(self._clear_sets, CROWD), 1))
         flank = self._crops.flank(members[0].descriptions[0])
         # Photos that matched each other have shown that they can match, however little each shows.
         enough = (
@@ -219,6 +244,8 @@ class _Season:
         """For observations that a person or paired cameras tied together, or for one alone."""
         rows = self._comparisons.rows(unit)
         founding = next((founded[one.key] for one in unit if one.key in founded), None)
+        if self._is_fixed(unit):
+            founding = Match("known", self._roster.name_of(rows[0]), 1.0)
         match = founding or self._match(unit, rows)
         if founding:
             match = Match("known", founding.individual, 1.0)

@@ -1,6 +1,7 @@
 """What the matcher is given, and what it answers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -82,3 +83,20 @@ class Decided:
     kind: Literal["same", "different", "named"]
     key: str
     other: str
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What earlier groupings found, so that a few observations can be fitted into a large catalogue.
+
+    Attributes:
+        individuals: By key. These stay together, unless a person has told them apart.
+        fixed: The keys among them that only stand for their individual, and are not looked up themselves.
+        lessons: Fixed ones that are looked up all the same, to calibrate on.
+        others: How many individuals have no observation here.
+    """
+
+    individuals: Mapping[str, str] = field(default_factory=dict)
+    fixed: frozenset[str] = frozenset()
+    lessons: frozenset[str] = frozenset()
+    others: int = 0

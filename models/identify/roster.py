@@ -47,10 +47,13 @@ class Lineup:
 
 
 class Roster:
-    """Individuals by number. Crops that were never assigned belong to none."""
+    """Individuals by number. Crops that were never assigned belong to none.
 
-    def __init__(self, crops: Crops) -> None:
-        self.crops = crops
+    `others` counts known individuals that have no crops here, and are taken to be like the crowd.
+    """
+
+    def __init__(self, crops: Crops, others: int = 0) -> None:
+        self.crops, self.others = crops, others
         self.names: list[str] = []
         self.members: list[list[int]] = []
         self.owner_of: dict[int, int] = {}

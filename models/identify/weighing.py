@@ -93,7 +93,7 @@ def weigh(query: Query, roster: Roster, hints: Hints, hidden: Rows) -> Weighed:
     if not named.all():
         # The crowd's other members stand for all who were not shortlisted.
         unlisted = len(set(roster.crowd.owners.tolist()) - shortlisted)
-        count = (~named).sum() * (len(roster.names) - len(shortlisted)) / unlisted
+        count = (~named).sum() * (len(roster.names) + roster.others - len(shortlisted)) / unlisted
         rest = (table[~named].mean(axis=0), overlap(best_view[~named]).mean(), count)
         rows = [np.concatenate([listed, [summary]]) for listed, summary in zip(rows, rest, strict=True)]
     names = [roster.names[one] for one in individuals[named]]

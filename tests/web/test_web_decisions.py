@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fieldstation.core.records import Media, Sighting
 from fieldstation.device.store import DeviceStore
-from fieldstation.server import acts, corrections, individuals
+from fieldstation.server import acts, corrections, individuals, pending
 from fieldstation.server.catalogue import refresh_catalogue
 from fieldstation.server.decisions import Decision, newest_decision
 from fieldstation.server.digest import keep_digests
@@ -17,6 +17,14 @@ from fieldstation.server.schema import RECOUNT
 from fieldstation.server.verdicts import add_up
 
 KEYS = st.sampled_from("abcde")
+
+
+@pytest.fixture(params=["whole", "in rounds"])
+def drawn(request, monkeypatch):
+    """As a small station's catalogue is drawn, and as a large one's."""
+    if request.param == "in rounds":
+        for name, value in {"ALWAYS_WHOLE": 0, "MOST_WHOLE": 0, "ROUND": 7}.items():
+            monkeypatch.setattr(pending, name, value)
 
 
 @pytest.fixture
@@ -67,7 +75,7 @@ def test_the_last_word_stands_and_no_contradiction_is_left(words):
         assert (key, other) in verdicts.apart if kind == "different" else animal_of[key] is animal_of[other]
 
 
-def test_a_photo_that_is_moved_twice_does_not_join_the_two_animals(herd, act):
+def test_a_photo_that_is_moved_twice_does_not_join_the_two_animals(herd, drawn, act):
     first, second = herd.most_seen()[:2]
     glimpse = herd.key(0, "glimpse")
     act("/sightings/move", sightings=[glimpse], individual=first)
@@ -77,7 +85,7 @@ def test_a_photo_that_is_moved_twice_does_not_join_the_two_animals(herd, act):
         assert len(herd.members(first)) >= 2
 
 
-def test_a_merge_and_its_undoing_reach_the_devices(herd, act):
+def test_a_merge_and_its_undoing_reach_the_devices(herd, drawn, act):
     keep, gone = herd.most_seen()[:2]
     before = {name: herd.members(name) for name in (keep, gone)}
     act(f"/animals/{gone}", name="Stripes", sex="male")
@@ -99,7 +107,7 @@ def test_a_merge_and_its_undoing_reach_the_devices(herd, act):
     act(f"/history/{merge['decision']}/undo", status=409)
 
 
-def test_a_name_stays_with_the_animal_whichever_photos_leave(herd, act):
+def test_a_name_stays_with_the_animal_whichever_photos_leave(herd, drawn, act):
     animal = herd.most_seen()[0]
     act(f"/animals/{animal}", name="Zara")
     staying = min(herd.members(animal), key=lambda key: key == corrections._members(herd.store, animal)[0])
@@ -110,7 +118,7 @@ def test_a_name_stays_with_the_animal_whichever_photos_leave(herd, act):
         assert [act.get(f"/animals/{one}")["name"] for one in (animal, new)] == ["Zara", None]
 
 
-def test_species_and_rejections_in_bulk(herd, act):
+def test_species_and_rejections_in_bulk(herd, drawn, act):
     whole, other = herd.most_seen()[:2]
     keys, rejected = sorted(herd.members(whole)), herd.key(1, "glimpse")
     act(f"/animals/{whole}", name="Odd one")
@@ -127,7 +135,7 @@ def test_species_and_rejections_in_bulk(herd, act):
         assert herd.row(rejected)["live"]
 
 
-def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, act):
+def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, drawn, act):
     first, second = act.next("one"), act.next("two")
     shifts = [match["shift"] for match in first + second]
     assert (
@@ -165,7 +173,7 @@ def test_of_reviewers_who_saw_the_same_page_only_one_decides(herd, act, client_o
     assert "Undo that first" in act(f"/history/{naming['decision']}/undo", status=409)["error"]
 
 
-def test_a_refresh_under_way_does_not_overwrite_a_decision(herd, monkeypatch):
+def test_a_refresh_under_way_does_not_overwrite_a_decision(herd, drawn, monkeypatch):
     key, animal, group = herd.key(3, "glimpse"), herd.most_seen()[0], individuals.group_observations
 
     def decide_meanwhile(*arguments):
@@ -175,12 +183,13 @@ def test_a_refresh_under_way_does_not_overwrite_a_decision(herd, monkeypatch):
         return group(*arguments)
 
     monkeypatch.setattr(individuals, "group_observations", decide_meanwhile)
+    pending.mark_pending(herd.store, [key], afresh=True)
     herd.store.mark_changed()
     refresh_catalogue(herd.store)
     assert herd.who(key) == animal
 
 
-def test_a_rerun_with_other_models_keeps_every_decision(herd, act, tmp_path):
+def test_a_rerun_with_other_models_keeps_every_decision(herd, drawn, act, tmp_path):
     keep, gone, parted, named = herd.most_seen()[:4]
     merged, (split_off, *rest) = herd.members(keep) | herd.members(gone), sorted(herd.members(parted))
     moved, rejected, other_species, new = (herd.key(animal, "glimpse") for animal in range(4))
@@ -228,7 +237,7 @@ def test_filters_find_exactly_what_they_name(herd, act):
     assert found("place=' OR 1 --") == set()
 
 
-def test_a_deployment_is_edited_and_its_photos_move_with_it(herd, act):
+def test_a_deployment_is_edited_and_its_photos_move_with_it(herd, drawn, act):
     (camera, _) = act.get("/deployments")["cameras"]
     (before,) = camera.pop("deployments")
     time, seen = herd.row(herd.key(0, 0))["time"], newest_decision(herd.store)
