@@ -4,7 +4,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from test_project import MAY_IMPORT, ROOT
+from manual import ROOT
+from test_project import MAY_IMPORT
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):

@@ -1,15 +1,13 @@
-import argparse
 import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import PAGES, ROOT, commands
 
 from fieldstation.cli.main import build_parser
 
-ROOT = Path(__file__).parents[2]
 BELOW = {"core", "calibration", "models"}
 MAY_IMPORT = {
     "core": set(),
@@ -21,7 +19,6 @@ MAY_IMPORT = {
     "workflows": BELOW | {"device", "server", "systemd"},
     "cli": BELOW | {"device", "server", "systemd", "workflows"},
 }
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def imports_of(path):
@@ -40,15 +37,6 @@ def test_imports_follow_the_layers(folder):
                 assert parts[1] in {folder, *MAY_IMPORT[folder]}, path
             if parts[0] in ("torch", "torchvision", "timm", "transformers"):
                 assert path.is_relative_to(ROOT / "models" / "train"), path
-
-
-def commands(parser, words=()):
-    groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
-    if not groups:
-        yield " ".join(words), parser
-    for group in groups:
-        for name, below in group.choices.items():
-            yield from commands(below, (*words, name))
 
 
 def test_every_command_has_help_and_docs():
