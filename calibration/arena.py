@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from fieldstation.calibration.lens import Lens, Points
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.settings import Settings, explain
 
 _Row = tuple[float, float, float]

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,15 @@ VIDEO_SUFFIXES = frozenset({".avi", ".mp4", ".mov", ".m4v", ".mkv", ".mpg", ".mp
 UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".orf", ".raf"})
 MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREADABLE_SUFFIXES
 MAX_PHOTO_BYTES = 1 << 30
+# What Pillow raises for a damaged file.
+UNREADABLE_PHOTO = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    OverflowError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 # A folder that holds this file is our own output, so its crops are not the user's media.
 OWN_FOLDER_MARK = ".fieldstation"
 _SYSTEM_FOLDERS = frozenset({"System Volume Information", "$RECYCLE.BIN", "@eaDir", "__MACOSX", "lost+found"})
@@ -97,7 +107,7 @@ def open_photo(path: Path, shrink_to: int | None = None) -> Photo:
         raise
     except UnidentifiedImageError:
         raise InputError(f"{path}: not a photo, whatever its name says.") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except UNREADABLE_PHOTO as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: the photo cannot be read: {cause}") from None
 

@@ -19,6 +19,8 @@ Decision = Literal["known", "new", "unsure"]
 
 ORIGINAL = "original"  # the kind of a record whose blob is a whole photo or video, keyed like its Media
 RIG_VIEW = "rig_view"  # that of a rig's newest picture, sent while someone watches
+# A person who is missed has their picture sent, so less evidence is asked for than for an animal.
+PERSON_SHARE_OF_THRESHOLD = 0.6
 # What the server may change. Paths, ports and credentials it may not, so no order can cut a device off.
 REMOTE_SETTINGS = (
     *(f"link.{name}" for name in ("daily_budget_mb", "hello_every_s")),
@@ -114,6 +116,7 @@ class Sighting(Record):
     label: str = ""  # the detector's class
     species: str | None = None  # where a site model knows it
     partial: bool = False  # half hidden or far in the background
+    boxed: bool = True  # otherwise its views are whole pictures, which are shown but never matched
     beside: list[str] = []  # keys of sightings in the same frames: other animals for certain
     after_s: Annotated[float, Field(ge=0, lt=1e7)] = 0  # from the start of the video
     latitude: Latitude | None = None  # where the animal, not the camera, was placed

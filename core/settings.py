@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 
 
 class Settings(BaseModel):

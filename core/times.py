@@ -1,26 +1,41 @@
 """Dates and times as people type them, and as cameras record them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cached_property
+from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil import parser
 
 from fieldstation.core.errors import InputError
 
-_EXIF_DATE = re.compile(r"^(\d{4}):(\d\d):(\d\d)")
-_YEAR_LAST = re.compile(r"(\d{1,2})([./-])(\d{1,2})[./-]\d{2,4}(?!\d)")
+Order = Literal["day", "month"]  # which comes first
+
+_EARLIEST_YEAR = 1000
+_LONGEST = 80  # characters
+_YEAR_FIRST = re.compile(r"^(\d{4})[:./](\d\d)[:./](\d\d)")  # as in EXIF
+_YEAR_LAST = re.compile(r"\s*(?:[A-Za-z]+,? )?(\d{1,2})([./-])(\d{1,2})[./-]\d{2,4}(?!\d)")
 _OFFSET = re.compile(r"(?:UTC|GMT)?\s*(?:([-+]?)(\d{1,2})(?::?(\d\d)(?::00)?|([.,]\d+))?)?", re.IGNORECASE)
 
 
 def parse_time(text: str, day_first: bool = False) -> datetime:
     """One date or time; zoneless unless the text gives an offset. Raises ValueError rather than guess."""
-    text = _EXIF_DATE.sub(r"\1-\2-\3", text.strip())
     try:
-        return datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        pass
+        moment = _typed(_YEAR_FIRST.sub(r"\1-\2-\3", text.strip()[:_LONGEST]), day_first)
+    if moment.year < _EARLIEST_YEAR:
+        raise ValueError(f"'{text[:_LONGEST]}' is before the year {_EARLIEST_YEAR}")
+    # People write 9999 for "no end", which no offset can be added to.
+    return moment if moment.year < 9999 else moment.replace(year=9996)
+
+
+def _typed(text: str, day_first: bool) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
     # dateutil reads "UTC+3" as POSIX does, three hours *behind*; people mean ahead.
     text = re.sub(r"(?:UTC|GMT)\s*(?=[-+])", "", text)
     day_first = day_first and not re.match(r"\d{4}", text)
@@ -30,7 +45,7 @@ def parse_time(text: str, day_first: bool = False) -> datetime:
             parser.parse(text, default=default, dayfirst=day_first, tzinfos=_stated_zone)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
         )
-    except (OverflowError, parser.ParserError):
+    except (ArithmeticError, LookupError, TypeError, parser.ParserError):
         raise ValueError(f"'{text}' is not a date; write it like 2026-03-02 14:30") from None
     if first != second:
         raise ValueError(f"'{text}' lacks a day, month or year; write it like 2026-03-02 14:30")
@@ -43,27 +58,42 @@ def _stated_zone(name: str | None, offset_s: int | None) -> tzinfo | None:
     return None if offset_s is None else timezone(timedelta(seconds=offset_s))
 
 
-def parse_times(texts: Mapping[str, str]) -> dict[str, datetime]:
-    """All the dates of one file, keyed by where each stands ("file, line 3"), which errors quote.
+class Dates:
+    """Reads the dates of one file. Whether 01/02/2024 is day or month first is settled by its other dates.
 
-    Whether 01/02/2024 is day or month first is settled by the file's other dates, or refused.
+    `every_date` is called only when that is in doubt. `usual` is the order that the format itself states.
     """
-    orders, ambiguous = set(), None
-    for where, text in texts.items():
-        if found := _YEAR_LAST.match(text.strip()):
-            first, second = int(found[1]), int(found[3])
-            if first > 12 or second > 12 or found[2] == ".":
-                orders.add("month" if second > 12 else "day")
-            elif first != second:
-                ambiguous = ambiguous or where
-    if ambiguous and len(orders) != 1:
-        raise InputError(
-            f"{ambiguous}: '{texts[ambiguous]}' could be day or month first. Write dates like 2026-03-02."
-        )
-    times = {}
+
+    def __init__(self, every_date: Callable[[], Iterable[str]], usual: Order | None = None) -> None:
+        self._every_date, self._usual = every_date, usual
+
+    @cached_property
+    def _order(self) -> Order | None:
+        shown = {
+            order for text in self._every_date() if (order := _order_shown(text)) not in (None, "either")
+        }
+        return self._usual if len(shown) != 1 else "day" if "day" in shown else "month"
+
+    def read(self, text: str) -> datetime:
+        """Raises ValueError rather than guess."""
+        if (order := _order_shown(text)) == "either" and (order := self._order) is None:
+            raise ValueError(f"'{text}' could be day or month first. Write dates like 2026-03-02")
+        return parse_time(text, day_first=order == "day")
+
+
+def _order_shown(text: str) -> Order | Literal["either"] | None:
+    """None where the order does not matter."""
+    if not (found := _YEAR_LAST.match(text)) or (first := int(found[1])) == (second := int(found[3])):
+        return None
+    return "month" if second > 12 else "day" if first > 12 or found[2] == "." else "either"
+
+
+def parse_times(texts: Mapping[str, str], usual: Order | None = None) -> dict[str, datetime]:
+    """All the `Dates` of one file, keyed by where each stands ("file, line 3"), which errors quote."""
+    dates, times = Dates(texts.values, usual), {}
     for where, text in texts.items():
         try:
-            times[where] = parse_time(text, day_first="day" in orders)
+            times[where] = dates.read(text)
         except ValueError as error:
             raise InputError(f"{where}: {error}.") from None
     return times

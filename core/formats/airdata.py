@@ -50,7 +50,7 @@ def read_flight_table(path: Path) -> FlightLog:
             readings.append(None)
             continue
         if began is None and row.text("clock"):
-            (clock,) = parse_times({f"{path}, line {row.line}": row.text("clock")}).values()
+            (clock,) = parse_times({row.where: row.text("clock")}).values()
             began = clock.replace(tzinfo=clock.tzinfo or (UTC if airdata else None))
             began -= timedelta(seconds=fix.time_s)
         was_recording, recording = recording, row.text("recording").lower() in ("1", "1.0", "true")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fieldstation.core.photos import exif_clock, is_video
+from fieldstation.core.photos import UNREADABLE_PHOTO, exif_clock, is_video
 
 _AVI_DATE = re.compile(rb"IDIT.{4}([ -~]{8,40})", re.DOTALL)
 _AVI_HEADER_BYTES = 1 << 16
@@ -23,7 +23,7 @@ def read_clock(path: Path) -> str | None:
                 return _avi_clock(content) if content[:4] == b"RIFF" else _mp4_clock(content)
         with Image.open(path) as image:
             return exif_clock(image.getexif())
-    except (OSError, ValueError, SyntaxError, OverflowError, struct.error, Image.DecompressionBombError):
+    except UNREADABLE_PHOTO:
         return None
 
 

@@ -1,6 +1,5 @@
 """COCO labels (boxes and keypoints), and their dialect COCO Camera Traps."""
 
-import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from fieldstation.core.formats.labels import (
     photo_size,
     split_of,
 )
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_json
 
 _NO_ANIMAL = frozenset({"empty", "blank"})
 _MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
@@ -26,10 +25,7 @@ _MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 def read_coco(path: Path, root: Path, finder: MediaFinder) -> Labels | None:
     """The labels in a JSON file whose pictures are below `root`; None if it is some other JSON."""
-    try:
-        document = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not readable JSON ({error}).") from None
+    document = read_json(path)
     if not isinstance(document, dict) or not {"images", "annotations"} <= document.keys():
         return None
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 
 MAX_MARKS = 20_000
 _UTM = re.compile(r"WGS\s*84\s+UTM\s+(?:zone\s+)?(\d\d?)\s*([A-Z]?)", re.IGNORECASE)

@@ -14,8 +14,8 @@ from fieldstation.core.settings import explain
 from fieldstation.core.times import parse_times, parse_zone
 
 OPEN_ENDED_YEAR = 2999  # as people write for a camera that is still out
-_REQUIRED = {"deploymentID": ("deployment", "station", "stationID", "site", "camera", "cameraID", "folder")}
-_OPTIONAL = {
+REQUIRED = {"deploymentID": ("deployment", "station", "stationID", "site", "camera", "cameraID", "folder")}
+OPTIONAL = {
     "latitude": ("lat", "decimalLatitude"),
     "longitude": ("lon", "long", "lng", "decimalLongitude"),
     "deploymentStart": ("start", "startDate", "setup", "setupDate", "from"),
@@ -38,23 +38,28 @@ class Deployments:
         return self.by_name.get(_key(camera), [])
 
 
-def read_deployments(path: Path) -> Deployments:
-    """A camera is looked up by deployment, then by its `folder` or `cameraID`, then by place."""
-    rows = read_table(path, _REQUIRED, _OPTIONAL).rows
+def deployment_rows(path: Path) -> list[tuple[Row, Deployment]]:
+    """Each row of the table, and what it says."""
+    rows = read_table(path, REQUIRED, OPTIONAL).rows
     rows = [row for row in rows if _key(row.text("deploymentID")) not in ("total", "totals")]
     if not rows:
         raise InputError(f"{path}: there are no deployments under the header.")
     columns = ("deploymentStart", "deploymentEnd")
-    times = parse_times({_where(row, c): row.text(c) for row in rows for c in columns if row.text(c)})
+    times = parse_times({_where(row, c): row.text(c) for row in rows for c in columns if row.given(c)})
     places = _places(rows)
-    deployments = [
-        _deployment(row, place, *(times.get(_where(row, column)) for column in columns))
+    return [
+        (row, _deployment(row, place, *(times.get(_where(row, column)) for column in columns)))
         for row, place in zip(rows, places, strict=True)
     ]
+
+
+def read_deployments(path: Path) -> Deployments:
+    """A camera is looked up by deployment, then by its `folder` or `cameraID`, then by place."""
+    listed = deployment_rows(path)
     by_name: dict[str, list[Deployment]] = {}
     for column in ("locationID", "folder", "deploymentID"):  # later ones take precedence
         named: dict[str, list[Deployment]] = {}
-        for row, deployment in zip(rows, deployments, strict=True):
+        for row, deployment in listed:
             named.setdefault(_key(row.text(column)), []).append(deployment)
         by_name |= named
     by_name.pop("", None)
@@ -67,16 +72,16 @@ def _key(name: str) -> str:
 
 
 def _where(row: Row, column: str) -> str:
-    return f"{row.path}, line {row.line}, {column}"
+    return f"{row.where}, {column}"
 
 
 def _places(rows: list[Row]) -> list[str]:
     """Each row's place. A pair of cameras shares one."""
-    places = [row.text("locationID") or row.text("deploymentID") for row in rows]
+    places = [row.given("locationID") or row.text("deploymentID") for row in rows]
     spelling: dict[str, str] = {}
     places = [spelling.setdefault(place.casefold(), place) for place in places]
     for index, row in enumerate(rows):
-        if partner := row.text("pairedWith").casefold():
+        if partner := row.given("pairedWith").casefold():
             names = [
                 (other.text("deploymentID").casefold(), other.text("folder").casefold()) for other in rows
             ]
@@ -101,7 +106,7 @@ def _deployment(row: Row, place: str, start: datetime | None, end: datetime | No
     offset = _offset(row, start or end, end)
     zone = UTC if offset is None else timezone(offset)
     start, end = (moment and moment.replace(tzinfo=moment.tzinfo or zone) for moment in (start, end))
-    if start and end and end <= start:
+    if start and end and end < start:
         raise row.error("the deployment ends before it starts.")
     try:
         return Deployment(
@@ -120,7 +125,7 @@ def _deployment(row: Row, place: str, start: datetime | None, end: datetime | No
 
 def _offset(row: Row, start: datetime | None, end: datetime | None) -> timedelta | None:
     """Of the camera's clock. Cameras ignore summer time, so the offset at set-up holds throughout."""
-    if not row.text("timezone"):
+    if not row.given("timezone"):
         return next((moment.utcoffset() for moment in (start, end) if moment and moment.tzinfo), None)
     try:
         zone = parse_zone(row.text("timezone"))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import GPS_ACCURACY_M, METRES_PER_DEGREE, Fix, FlightLog, flight_log
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 
 Order = Literal["lat-lon", "lon-lat"]
 

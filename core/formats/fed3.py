@@ -16,13 +16,10 @@ def read_fed3(path: Path) -> RigLog:
     rows = read_table(path, required, dict.fromkeys((*_COUNTS.values(), "Device_Number"), ())).rows
     if not rows:
         raise InputError(f"{path}: no events.")
-    texts = {f"{path}, line {row.line}": row.text("time") for row in rows}
-    try:
-        times = parse_times(texts)
-    except InputError:
-        # The header says month first, which settles dates that could be either.
-        times = parse_times({**texts, "": "12/31/2000"})
-    started = min(times[where] for where in texts)
+    texts = {row.where: row.text("time") for row in rows}
+    # The feeder's clock knows no zone, and its header says month first.
+    times = {where: time.replace(tzinfo=None) for where, time in parse_times(texts, "month").items()}
+    started = min(times.values())
     counts = dict.fromkeys(_COUNTS, 0.0)
     events = []
     for row, where in zip(rows, texts, strict=True):

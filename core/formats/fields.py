@@ -14,8 +14,8 @@ from fieldstation.core.formats.table import (
     column_key,
     has_decimal_commas,
     read_table,
-    read_text,
 )
+from fieldstation.core.formats.text import read_text
 
 
 def split_fields(path: Path) -> list[Row]:

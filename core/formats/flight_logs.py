@@ -9,7 +9,7 @@ from fieldstation.core.flight import Fix, FlightLog, flight_log
 from fieldstation.core.formats.airdata import read_flight_table
 from fieldstation.core.formats.dji_srt import Order, read_dji_srt
 from fieldstation.core.formats.geotag import read_geotag
-from fieldstation.core.formats.table import MAX_TEXT_BYTES
+from fieldstation.core.formats.text import MAX_TEXT_BYTES
 from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
 
 # In order of preference for the log beside a video.

@@ -12,6 +12,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import FULL_FRAME_DIAGONAL_MM, Fix
+from fieldstation.core.photos import UNREADABLE_PHOTO
 
 # XMP holds a value either as an attribute or as an element.
 _XMP = re.compile(r"(?:drone-dji|drone-parrot|Camera):(\w+)\s*(?:=\s*[\"']|>)\s*([-+]?\d+(?:\.\d+)?)")
@@ -35,7 +36,7 @@ def read_geotag(path: Path) -> Geotag:
             exif, gps = main.get_ifd(IFD.Exif), main.get_ifd(IFD.GPSInfo)
             packet = image.info.get("xmp", b"").decode(errors="replace")
             size = image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except UNREADABLE_PHOTO as error:
         raise InputError(f"{path}: not a readable photo ({error}).") from error
     xmp = {name: float(value) for name, value in _XMP.findall(packet)}
     focal = _focal_35mm(exif, size)

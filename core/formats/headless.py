@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row, read_text
+from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row
+from fieldstation.core.formats.text import read_text
 
 
 def headless_rows(path: Path, columns: Sequence[str], least: int) -> Iterator[Row]:

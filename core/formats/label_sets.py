@@ -13,7 +13,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats.coco import read_coco
 from fieldstation.core.formats.deeplabcut import read_deeplabcut
 from fieldstation.core.formats.labels import LabelledPicture, Labels, MediaFinder
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.formats.voc import read_voc
 from fieldstation.core.formats.yolo import label_file, read_yolo
 from fieldstation.core.photos import PHOTO_SUFFIXES, Pixels, find_media, read_photo

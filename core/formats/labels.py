@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import read_text
-from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
+from fieldstation.core.formats.text import read_text
+from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_PHOTO, find_media
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 DOUBTFUL = "?"  # the class of a region that may or may not hold an animal
@@ -91,7 +91,7 @@ def photo_size(path: Path) -> tuple[int, int]:
         with Image.open(path) as image:
             turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if turned else image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except UNREADABLE_PHOTO:
         raise InputError(f"{path}: not a readable photo.") from None
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from fieldstation.core.captures import Histories
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
-from fieldstation.core.formats.table import Row, has_decimal_commas, read_text
+from fieldstation.core.formats.table import Row, has_decimal_commas
+from fieldstation.core.formats.text import read_text
 
 MAX_HISTORY_CELLS = 100_000_000
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)

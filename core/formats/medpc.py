@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.rig_log import LoggedEvent, RigLog
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.settings import Settings
 from fieldstation.core.times import parse_time
 

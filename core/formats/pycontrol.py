@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.rig_log import LoggedEvent, RigLog
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.times import parse_time
 
 

@@ -34,14 +34,8 @@ def _log(path: Path, given: Iterable[Row]) -> RigLog:
     for row in rows:
         if not tag_key(row.text("tag")):
             raise row.error("the tag is empty.")
-    # Eco-HAB writes dates as 2014.06.16.
-    stamps = [
-        re.sub(r"^(\d{4})\.(\d\d)\.", r"\1-\2-", f"{row.text('date')} {row.text('time')}".strip())
-        for row in rows
-    ]
-    times = list(
-        parse_times({f"{path}, line {row.line}": at for row, at in zip(rows, stamps, strict=True)}).values()
-    )
+    stamps = {row.where: f"{row.text('date')} {row.text('time')}".strip() for row in rows}
+    times = list(parse_times(stamps).values())
     if len({time.tzinfo is None for time in times}) > 1:
         raise InputError(f"{path}: some times have a zone and some have none.")
     started = min(times)

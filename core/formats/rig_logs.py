@@ -11,7 +11,7 @@ from fieldstation.core.formats.medpc import MedPcLayout, read_medpc
 from fieldstation.core.formats.pycontrol import read_pycontrol_tsv, read_pycontrol_txt
 from fieldstation.core.formats.rfid import TAG_COLUMNS, read_ecohab, read_rfid_table
 from fieldstation.core.formats.rig_log import RigLog
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 
 
 def read_rig_log(path: Path, medpc: MedPcLayout | None = None) -> RigLog:

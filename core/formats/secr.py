@@ -194,7 +194,7 @@ def _by_coordinates(rows: Sequence[Row], traps: Sequence[Traps]) -> bool:
 def _occasion_numbers(rows: Sequence[Row]) -> list[int]:
     """Occasions as given, or days counted from the first date."""
     if all(re.search(r"\d[-/.]\w+[-/.]\d|[a-z]{3}", row.text("occasion"), re.IGNORECASE) for row in rows):
-        times = parse_times({f"{row.path}, line {row.line}": row.text("occasion") for row in rows})
+        times = parse_times({row.where: row.text("occasion") for row in rows})
         days = [time.toordinal() for time in times.values()]
         numbers: Sequence[float] = (np.array(days) - min(days) + 1).tolist()
     else:

@@ -1,43 +1,29 @@
 """Tables as people save them: any usual separator, a title above the header, empty rows, decimal commas."""
 
 import csv
-import io
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from fieldstation.core.errors import InputError
+from fieldstation.core.formats.text import MAX_TEXT_BYTES, read_text
 
-MAX_TEXT_BYTES = 512 << 20
 HEADER_SEARCH_ROWS = 50
+_SAMPLE_ROWS = 20_000  # that are searched for decimal commas
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SEPARATORS = ",;\t|"
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
-_COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
+COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 # Our name for each column, and the other names that users give it.
 Columns = Mapping[str, Sequence[str]]
-
-
-def read_text(path: Path) -> str:
-    """The text of a user's file, saved as UTF-8, UTF-16 or Windows-1252."""
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB.")
-        readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    # Any UTF-8 is also valid Windows-1252, which can score better on a short file.
-    text = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
-    if text is None:
-        raise InputError(f"{path}: not a text file. Save it as CSV (UTF-8).")
-    return str(text)
 
 
 def column_key(name: str) -> str:
@@ -55,19 +41,26 @@ class Row:
     positions: Mapping[str, int]
     decimal_comma: bool
 
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
     def error(self, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {cause}")
+        return InputError(f"{self.where}: {cause}")
 
     def text(self, column: str) -> str:
         """The trimmed cell; empty where the cell or the column is absent."""
         position = self.positions.get(column, len(self.cells))
         return self.cells[position] if position < len(self.cells) else ""
 
+    def given(self, column: str) -> str:
+        """As `text`, and empty too for NA and its like."""
+        return "" if (cell := self.text(column)).casefold() in _MISSING else cell
+
     def optional_number(self, column: str) -> float | None:
-        cell = self.text(column).replace("\N{MINUS SIGN}", "-")
-        if cell.casefold() in _MISSING:
+        if not (cell := self.given(column).replace("\N{MINUS SIGN}", "-")):
             return None
-        if _COMMA_NUMBER.fullmatch(cell):
+        if COMMA_NUMBER.fullmatch(cell):
             if not self.decimal_comma:
                 raise self.error(f"{column} is '{cell}': is that comma a decimal mark? Write it without one.")
             cell = cell.replace(",", ".")
@@ -94,60 +87,89 @@ class Table:
     rows: list[Row]
 
 
-def read_table(path: Path, required: Columns | None = None, optional: Columns | None = None) -> Table:
-    """Read a table that has a header: the first row that holds the `required` columns.
+@dataclass(frozen=True)
+class LongTable:
+    """A table whose rows are made as they are read, so that a million of them take little memory."""
+
+    path: Path
+    header: list[str]
+    positions: Mapping[str, int]
+    header_line: int
+    separator: str
+    text: str
+    quoted: bool = True
+
+    def __iter__(self) -> Iterator[Row]:
+        sample = (cell for _, cells in islice(self._body(), _SAMPLE_ROWS) for cell in cells)
+        decimal_comma, width = has_decimal_commas(self.separator, sample), len(self.header)
+        for line, cells in self._body():
+            row = Row(self.path, line, cells, self.positions, decimal_comma)
+            if any(cells[width:]):
+                raise row.error(
+                    f"more cells than the header has. Put quotes round a value that holds '{self.separator}'."
+                )
+            yield row
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
+        for line, cells in _split(self.path, self.text, self.separator, self.quoted):
+            if line > self.header_line and cells != self.header:  # pasted-together files repeat the header
+                yield line, cells
+
+
+def open_table(
+    path: Path,
+    required: Columns | None = None,
+    optional: Columns | None = None,
+    limit_bytes: int = MAX_TEXT_BYTES,
+) -> LongTable:
+    """A table that has a header: the first row that holds the `required` columns.
 
     With none required, the header is the first row as wide as most rows are.
     """
-    text = read_text(path)
-    required = required or {}
-    try:
-        separator, header_line, header = _find_header(path, text, required)
-        body = [
-            (line, cells)
-            for line, cells in _split(text, separator)
-            if line > header_line and cells != header  # pasted-together files repeat the header
-        ]
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table ({error}).") from None
+    text, required = read_text(path, limit_bytes), required or {}
+    separator, header_line, header = _find_header(path, text, required)
     positions = {name: position for position, name in enumerate(header)}
+    keys = list(map(column_key, header))
     for name, aliases in {**(optional or {}), **required}.items():
-        if (position := _position(header, name, aliases)) is not None:
-            if [column_key(cell) for cell in header].count(column_key(header[position])) > 1:
+        if (position := column_position(keys, name, aliases)) is not None:
+            if keys.count(keys[position]) > 1:
                 raise InputError(f"{path}: two columns are named '{header[position]}'.")
             positions[name] = position
-    decimal_comma = has_decimal_commas(separator, (cell for _, cells in body for cell in cells))
-    rows = [Row(path, line, cells, positions, decimal_comma) for line, cells in body]
-    for row in rows:
-        if any(row.cells[len(header) :]):
-            raise row.error(
-                f"more cells than the header has. Put quotes round a value that holds '{separator}'."
-            )
-    return Table(path, header, positions, rows)
+    return LongTable(path, header, positions, header_line, separator, text)
+
+
+def read_table(path: Path, required: Columns | None = None, optional: Columns | None = None) -> Table:
+    """All the rows of `open_table`."""
+    table = open_table(path, required, optional)
+    return Table(path, table.header, table.positions, list(table))
 
 
 def has_decimal_commas(separator: str | None, cells: Iterable[str]) -> bool:
     return separator == ";" or any(
-        "," in cell and _COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
+        "," in cell and COMMA_NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
         for cell in cells
     )
 
 
-def _split(text: str, separator: str) -> Iterable[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
+def _split(path: Path, text: str, separator: str, quoted: bool = True) -> Iterator[tuple[int, list[str]]]:
+    lines = map(re.Match.group, _LINE.finditer(text))  # a StringIO would take four bytes a character
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)  # type: ignore[arg-type]
+    try:
+        for row in reader:
+            if any(cells := list(map(str.strip, row))):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: not a readable table ({error}).") from None
 
 
-def _position(header: list[str], name: str, aliases: Sequence[str]) -> int | None:
-    keys = [column_key(cell) for cell in header]
+def column_position(keys: Sequence[str], name: str, aliases: Sequence[str]) -> int | None:
+    """Where the `column_key`s of a header have this name, or else the first of its aliases."""
     return next((keys.index(key) for key in map(column_key, (name, *aliases)) if key in keys), None)
 
 
 def _find_header(path: Path, text: str, required: Columns) -> tuple[str, int, list[str]]:
-    tops = {sep: list(islice(_split(text[: 1 << 20], sep), HEADER_SEARCH_ROWS)) for sep in _SEPARATORS}
+    tops = {sep: list(islice(_split(path, text[: 1 << 20], sep), HEADER_SEARCH_ROWS)) for sep in _SEPARATORS}
     if not any(tops.values()):
         raise InputError(f"{path}: the file is empty.")
     if not required:
@@ -159,9 +181,10 @@ def _find_header(path: Path, text: str, required: Columns) -> tuple[str, int, li
         full = [row for row in tops[separator] if len(row[1]) == width and 2 * sum(map(bool, row[1])) > width]
         return separator, *(full or tops[separator])[0]
     candidates = [
-        ([name for name in required if _position(cells, name, required[name]) is None], sep, line, cells)
+        ([name for name in required if column_position(keys, name, required[name]) is None], sep, line, cells)
         for sep, top in tops.items()
         for line, cells in top
+        for keys in [list(map(column_key, cells))]
     ]
     missing, separator, line, header = min(candidates, key=lambda c: (len(c[0]), c[2], -len(c[3])))
     if missing:
@@ -169,16 +192,28 @@ def _find_header(path: Path, text: str, required: Columns) -> tuple[str, int, li
     return separator, line, header
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV file in which text that looks like a formula stays text in a spreadsheet."""
+@contextmanager
+def writing_table(path: Path, header: Sequence[str]) -> Iterator[Callable[[Iterable[object]], object]]:
+    """Gives a function that adds a row to a CSV file. Text that looks like a formula stays text."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_text, header))
-        writer.writerows(map(_as_text, row) for row in rows)
+        yield lambda row: writer.writerow(map(_as_text, row))
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with writing_table(path, header) as add:
+        for row in rows:
+            add(row)
 
 
 def _as_text(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS):
         return cell if re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", cell) else f"'{cell}"
     return cell
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell

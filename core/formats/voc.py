@@ -17,7 +17,7 @@ from fieldstation.core.formats.labels import (
     photo_size,
     split_of,
 )
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text, read_xml
 
 
 def read_voc(files: Sequence[Path], root: Path, finder: MediaFinder) -> Labels:
@@ -31,7 +31,7 @@ def read_voc(files: Sequence[Path], root: Path, finder: MediaFinder) -> Labels:
     labels = Labels()
     for file in files:
         try:
-            annotation = _parse(file)
+            annotation = read_xml(file)
             if annotation.tag == "annotation":
                 # The <filename> inside is often stale, after the pair of files was renamed.
                 photo = finder.find(f"{file.stem}.jpg", file)
@@ -40,13 +40,6 @@ def read_voc(files: Sequence[Path], root: Path, finder: MediaFinder) -> Labels:
         except InputError as error:
             labels.problems.append(str(error))
     return labels
-
-
-def _parse(file: Path) -> ElementTree.Element:
-    try:
-        return ElementTree.fromstring(read_text(file).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{file}: not readable XML ({error}).") from None
 
 
 def _picture(file: Path, annotation: ElementTree.Element, photo: Path, split: str) -> LabelledPicture:

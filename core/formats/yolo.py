@@ -23,7 +23,7 @@ from fieldstation.core.formats.labels import (
     read_yaml,
     split_of,
 )
-from fieldstation.core.formats.table import read_text
+from fieldstation.core.formats.text import read_text
 from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
 
 NAME_FILES = ("classes.txt", "obj.names", "labels/classes.txt")
