@@ -67,8 +67,9 @@ def main():
             pending.ALWAYS_WHOLE = pending.MOST_WHOLE = 0 if order else len(paths)
             found, took_s = draw(Path(scratch, str(order)), photos, batches, describer)
             right = len(pairs(found) & pairs(truth))
+            name = f"order {order}" if order else "whole"
             print(
-                f"{f'order {order}' if order else 'whole':10}{len(set(found) - {None}):10}{found.count(None):10}"
+                f"{name:10}{len(set(found) - {None}):10}{found.count(None):10}"
                 f"{right / max(len(pairs(found)), 1):10.3f}{right / len(pairs(truth)):10.3f}{took_s:10.1f}",
                 flush=True,
             )

@@ -72,7 +72,8 @@ def decide_by_name(
         else:
             undone = store.sql("SELECT * FROM decisions WHERE id = ?", name).fetchone()
             keys = filter(None, _find_sides(store, undone))
-            mark_pending(store, keys, afresh=about[0] in ("same", "move", "different", "new"), first=True)
+            # An act puts its rows back itself.
+            mark_pending(store, keys, afresh=not (undone["batch"] or undone["summary"]), first=True)
         return _log(store, who, kind, name, None, value)
 
 

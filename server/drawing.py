@@ -73,7 +73,8 @@ class Drawing:
                 by_species[species[one.key]].append(one)
         # Only a whole station compares the same pairs again.
         comparisons = dict(map(tuple, store.sql("SELECT * FROM comparisons WHERE ?", is_whole)))
-        saved, involved = set(comparisons), {}
+        saved = set(comparisons)
+        involved: dict[str, str] = {}
         choose_exemplars(store)
         for name, members in by_species.items():
             if is_whole:
@@ -123,7 +124,8 @@ class Drawing:
             if group := self._matches.get(key, UNSORTED).individual:
                 held[group].add(individual)
         ranked = f"SELECT id FROM individuals WHERE id {LISTED} ORDER BY sightings DESC, rowid"
-        ids, joined = {}, {}
+        ids: dict[str, str] = {}
+        joined: dict[str, str] = {}
         for group, individuals in held.items():
             ids[group], *others = self._store.column(ranked, listed(individuals))
             joined |= dict.fromkeys(others, ids[group])

@@ -16,6 +16,16 @@ from fieldstation.server.store import LISTED, StationStore, listed
 ALWAYS_WHOLE, MOST_WHOLE = 1000, 5000
 ROUND = 128  # sightings with crops
 _BARE_FOR_ONE = 100  # so many with none take the place of one
+SELDOM_SEEN = 12
+_COLUMNS = "pending.*, live, individual, (SELECT parts FROM entries WHERE id = entry) AS parts"
+_IN_TURN = (
+    f"SELECT {_COLUMNS} FROM pending INDEXED BY pending_in_turn CROSS JOIN sightings USING (key) "
+    "WHERE pending.id <= ? OR turn = ? ORDER BY turn, pending.key"
+)
+_OF_SELDOM_SEEN = (
+    f"SELECT {_COLUMNS} FROM individuals CROSS JOIN sightings ON individual = individuals.id AND live "
+    "CROSS JOIN pending USING (key) WHERE individuals.id = ? AND individuals.sightings <= ?"
+)
 
 
 @dataclass(frozen=True)
@@ -53,18 +63,16 @@ def next_round(store: StationStore, up_to: int, first: Iterable[str]) -> Round |
 
 
 def _next_in_turn(store: StationStore, up_to: int) -> list[Row]:
+    """A seldom seen animal's sightings come together, since a part of them may not match the rest."""
     # Each round reads all decisions, so a long log, as from an import, asks for longer rounds.
-    rows, room = [], ROUND * _BARE_FOR_ONE + (store.value("SELECT max(id) FROM decisions") or 0) // 10
-    query = (
-        "SELECT *, (SELECT parts FROM sightings JOIN entries ON entries.id = entry "
-        "WHERE sightings.key = pending.key AND live) AS parts "
-        "FROM pending INDEXED BY pending_in_turn WHERE id <= ? OR turn = ? ORDER BY turn, key"
-    )
-    with closing(store.sql(query, up_to, FIRST_TURN)) as in_turn:
-        while room > 0 and (row := in_turn.fetchone()):
-            rows.append(row)
-            room -= _BARE_FOR_ONE if row["parts"] else 1
-    return rows
+    room = ROUND * _BARE_FOR_ONE + (store.value("SELECT max(id) FROM decisions") or 0) // 10
+    rows: dict[str, Row] = {}
+    with closing(store.sql(_IN_TURN, up_to, FIRST_TURN)) as in_turn:
+        while room > 0 and (first := in_turn.fetchone()):
+            for row in (first, *store.sql(_OF_SELDOM_SEEN, first["individual"], SELDOM_SEEN)):
+                if rows.setdefault(row["key"], row) is row:
+                    room -= _BARE_FOR_ONE if row["parts"] and row["live"] else 1
+    return list(rows.values())
 
 
 def end_round(store: StationStore, done: Round) -> None:

@@ -174,4 +174,13 @@ MIGRATIONS = [
     CREATE INDEX anchors_by_media ON anchors (media);
     CREATE INDEX anchors_by_encounter ON anchors (encounter)
     """,
+    """
+    -- So that neither a filter that matches little nor an often seen animal's page reads the table itself.
+    CREATE INDEX sightings_by_score ON sightings (decision, score) WHERE live;
+    DROP INDEX sightings_by_individual;
+    CREATE INDEX sightings_by_individual ON sightings
+        (individual, time, utc_offset_s, place, encounter, device, live) WHERE live;
+    DROP INDEX sightings_by_encounter;
+    CREATE INDEX sightings_by_encounter ON sightings (encounter, device, individual, live)
+    """,
 ]

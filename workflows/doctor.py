@@ -96,7 +96,7 @@ def _server_checks(settings: ServerSettings) -> Iterator[Check]:
     def devices() -> str:
         states = [state for state in device_states(open_station(settings.station)) if not state.revoked]
         faults = [f"{state.name} is silent" for state in states if state.silent]
-        faults += [f"{s.name}: {text}" for s in states for text in (*s.health.alarms, *s.refused.values())]
+        faults += [f"{s.name}: {text}" for s in states for text in s.worries]
         if faults:
             raise InputError("; ".join(faults))
         return f"{len(states)}, none silent or in alarm"

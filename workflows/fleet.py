@@ -12,7 +12,7 @@ from fieldstation.core.settings import read_toml
 from fieldstation.device.orders import with_changes
 from fieldstation.device.settings import DeviceSettings
 from fieldstation.server import enrolment, orders
-from fieldstation.server.fleet import DeviceState, device_states
+from fieldstation.server.fleet import device_states
 from fieldstation.server.store import StationStore, open_station
 
 # Settings are tried on this before they are sent, so that a slip is caught here and not in the field.
@@ -37,7 +37,8 @@ def status(station: Path | str) -> dict[str, Any]:
     devices = [
         {
             "name": state.name,
-            "state": _in_a_word(state),
+            "state": state.state,
+            "worries": state.worries,
             "last_seen": _utc(state.last_seen),
             "clock_skew_s": state.skew_s and round(state.skew_s),
             **state.health.model_dump(),
@@ -50,14 +51,6 @@ def status(station: Path | str) -> dict[str, Any]:
         "devices": devices,
         "set_aside": [{"at": _utc(at), "device": who, "cause": why} for at, who, why in rows],
     }
-
-
-def _in_a_word(state: DeviceState) -> str:
-    if state.revoked:
-        return "revoked"
-    if state.silent:
-        return "silent"
-    return "ok" if state.last_seen else "never seen"
 
 
 def _utc(instant: float | None) -> str | None:

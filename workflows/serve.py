@@ -1,10 +1,11 @@
 """The server with all that runs beside ingest."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from fieldstation.core.progress import notice
-from fieldstation.server.daemon import Job, run_server, standard_jobs
+from fieldstation.server.daemon import Job, give_way, run_server, standard_jobs
 from fieldstation.server.digest import keep_digests
 from fieldstation.server.geo.job import map_flights
 from fieldstation.server.settings import ServerSettings
@@ -12,6 +13,7 @@ from fieldstation.server.store import StationStore
 from fieldstation.workflows.web_process import WebProcess
 
 _MAPS_EVERY_S = 5.0
+_REST_RATIO = 3  # estimates read every sighting, so on a large station they are made less often
 
 
 def serve(
@@ -32,7 +34,10 @@ def serve(
 
 
 def _estimate(store: StationStore, stop: threading.Event) -> None:
-    keep_digests(store)
+    give_way()
+    began = time.monotonic()
+    keep_digests(store, stop.is_set)
+    stop.wait(_REST_RATIO * (time.monotonic() - began))
 
 
 def _map_flights(store: StationStore, stop: threading.Event) -> None:

@@ -163,7 +163,7 @@ class _Season:
         return replace(odds, confidence=PROVISIONAL)
 
     def _by_seniority(self) -> list[list[Observation]]:
-        """Settled animals, a person's, then those that show the population's usual side, the most seen first."""
+        """Settled animals, a person's, then those that show the usual side, the most seen first."""
         sets = self._bonds.sets()
         sides = [{self._crops.flank(crop) for one in members for crop in one.pooled} for members in sets]
         usual = max(("left", "right"), key=lambda side: sum(side in seen for seen in sides))

@@ -37,7 +37,10 @@ def overview(visit: Viewer) -> Json:
         "species": species,
         "recent": sighting_cards(store, recent),
         "places": place_list(visit),
-        "devices": [vars(state) | {"health": state.health.model_dump()} for state in device_states(store)],
+        "devices": [
+            {name: getattr(device, name) for name in ("name", "state", "worries", "last_seen", "health")}
+            for device in device_states(store)
+        ],
     }
 
 

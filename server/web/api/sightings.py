@@ -1,21 +1,23 @@
 """Sightings: finding them, their pictures, and correcting many at once."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta, timezone
-from typing import Annotated, Literal
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import Field
 
 from fieldstation.core.photos import decode_jpeg
+from fieldstation.core.records import Decision
 from fieldstation.server import acts, corrections
 from fieldstation.server.decisions import newest_decision
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import LISTED, StationStore, listed
 from fieldstation.server.web.cards import no_picture, picture, sighting_card, sighting_cards
 from fieldstation.server.web.site import Body, Json, Name, Number, Offset, Reviewer, Viewer
 
 router = APIRouter(tags=["sightings"])
 
-PAGE, MOST_AT_ONCE = 60, 1000
+PAGE, MOST_AT_ONCE, FEW = 60, 1000, 3000
 Share = Annotated[float | None, Query(ge=0, le=1)]
 Day = Annotated[date | None, Query(ge=date(1900, 1, 1), le=date(2999, 1, 1))]
 
@@ -46,12 +48,15 @@ def sightings(
     last_day: Day = None,
     least_score: Share = None,
     most_score: Share = None,
-    identity: Literal["known", "new", "unsure"] | None = None,
+    identity: Decision | None = None,
     offset: Offset = 0,
 ) -> Json:
     """Sightings, newest first, 60 at a time. Days are local; the species `none` means not sorted yet."""
     store, seen = visit.store, newest_decision(visit.store)
     index = "place" if place else "species" if species else "time"
+    decisions = [identity] if identity else get_args(Decision)
+    if _few_match(store, decisions, least_score, most_score):
+        index = "score"
     filters = {
         "place = ?": place,
         "species IS nullif(?, 'none')": species,
@@ -59,7 +64,7 @@ def sightings(
         "time < ?": last_day and _midnight(store, place, last_day + timedelta(days=1)),
         "score >= ?": least_score,
         "score <= ?": most_score,
-        "decision = ?": identity,
+        f"decision {LISTED}": listed(decisions) if identity or index == "score" else None,
     }
     given = {test: value for test, value in filters.items() if value not in (None, "")}
     rows = store.sql(
@@ -68,6 +73,17 @@ def sightings(
         *(*given.values(), PAGE + 1, offset),
     ).fetchall()
     return {"sightings": sighting_cards(store, rows[:PAGE]), "more": len(rows) > PAGE, "seen": seen}
+
+
+def _few_match(
+    store: StationStore, decisions: Sequence[str], least: float | None, most: float | None
+) -> bool:
+    """If so, sorting them is quicker than going back through time for them."""
+    query = (
+        "SELECT 1 FROM sightings INDEXED BY sightings_by_score "
+        f"WHERE live AND decision {LISTED} AND score BETWEEN ? AND ? LIMIT 1 OFFSET ?"
+    )
+    return not store.value(query, listed(decisions), least or 0, 1 if most is None else most, FEW)
 
 
 def _midnight(store: StationStore, place: str | None, day: date) -> float:

@@ -6,7 +6,7 @@ import { sightingTile } from "../tiles.js";
 import { card, empty, heading, hint, link, pill, row, stat, table } from "../ui.js";
 
 const MOST_SPECIES = 6;
-const MUCH_SKEW_S = 120;
+const TONES = { working: "good", "needs a look": "doubt", silent: "bad" };
 
 function speciesCard(page, one) {
   return h("section.card.species",
@@ -17,13 +17,10 @@ function speciesCard(page, one) {
       link("See the plots", url`#/population/${one.id}`)));
 }
 
-function deviceRow({ name, last_seen, silent, revoked, skew_s, health, refused }) {
-  const worries = [...health.alarms, ...Object.values(refused)];
-  if (Math.abs(skew_s) > MUCH_SKEW_S) worries.push(`clock is ${number(Math.abs(skew_s) / 60)} min ${skew_s > 0 ? "fast" : "slow"}`);
-  const state = revoked ? ["revoked"] : !last_seen ? ["not heard yet"] : silent ? ["silent", "bad"] : worries.length ? ["needs a look", "doubt"] : ["working", "good"];
+function deviceRow({ name, state, worries, last_seen, health }) {
   const measured = (value, unit, digits) => (value == null ? "–" : `${number(value, digits)}${unit}`);
   return [
-    [h("b", name), worries.map((worry) => h("small", worry))], pill(...state), last_seen ? ago(last_seen) : "–",
+    [h("b", name), worries.map((worry) => h("small", worry))], pill(state, TONES[state]), last_seen ? ago(last_seen) : "–",
     measured(health.battery_percent, "%"), measured(health.disk_free_mb && health.disk_free_mb / 1000, " GB", 1),
     measured(health.temperature_c, " °C"), number(health.backlog),
   ];
