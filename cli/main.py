@@ -49,9 +49,11 @@ def outline(result: Result, indent: str = "") -> str:
     """A result as indented `name: value` lines."""
     lines = []
     for name, value in result.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping | list | tuple) and not value:
+            lines.append(f"{indent}{name}: none")
+        elif isinstance(value, Mapping):
             lines += [f"{indent}{name}:", outline(value, indent + "  ")]
-        elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping | str):
+        elif isinstance(value, list | tuple) and isinstance(value[0], Mapping | str):
             lines += [f"{indent}{name}:", *(f"{indent}  - {_inline(item)}" for item in value)]
         else:
             lines.append(f"{indent}{name}: {_inline(value)}")
@@ -84,7 +86,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    parser.set_defaults(handler=None, show_help=parser.print_help)
     for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
         module = importlib.import_module(f"{package}.{found.name}")
         if found.ispkg:
@@ -99,6 +102,9 @@ def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Exit status: 0 done, 2 the input was refused, 130 interrupted."""
     args = build_parser().parse_args(argv)
+    if args.handler is None:  # a group was named, and none of its commands
+        args.show_help()
+        return 0
     try:
         # Libraries print their progress to stdout, which belongs to the result.
         with contextlib.redirect_stdout(sys.stderr):

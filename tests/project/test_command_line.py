@@ -40,6 +40,13 @@ def test_the_version_is_the_packages(capsys):
     assert capsys.readouterr().out.strip() == version("fieldstation")
 
 
+@pytest.mark.parametrize(
+    ("group", "command"), [([], "estimate"), (["models"], "prepare"), (["rig"], "enrol")]
+)
+def test_a_group_alone_lists_its_commands(capsys, group, command):
+    assert main(group) == 0 and f"    {command} " in capsys.readouterr().out
+
+
 def test_any_result_can_be_printed_and_its_json_is_strict(monkeypatch, capsys):
     result = {"odd": [math.nan, np.array([math.inf])], "file": os.fsdecode(b"caf\xe9.jpg")}
     monkeypatch.setattr(telemetry_workflow, "telemetry", lambda *_: result)
