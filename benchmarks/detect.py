@@ -63,17 +63,21 @@ def peer(architecture: str, side: int, stride: int, photos: list[Path]):
     return run
 
 
+def originals_in(data: Path) -> list[Path]:
+    cards = data / "traps" / "cards"
+    found = (
+        path for card in ("southwest", "owls", "forest") for path in find_media(cards / card, PHOTO_SUFFIXES)
+    )
+    return [path for path in found if path.stat().st_size and min(Image.open(path).size) >= 1080]
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument(
         "--copies", type=int, default=6, help="of each photo, so that start-up is a small part"
     )
     args = parser.parse_args()
-    cards = args.data / "traps" / "cards"
-    found = (
-        path for card in ("southwest", "owls", "forest") for path in find_media(cards / card, PHOTO_SUFFIXES)
-    )
-    originals = [path for path in found if path.stat().st_size and min(Image.open(path).size) >= 1080]
+    originals = originals_in(args.data)
     with tempfile.TemporaryDirectory() as scratch:
         photos = []
         for copy in range(args.copies):  # each in a folder of its own, as another camera's

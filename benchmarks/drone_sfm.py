@@ -11,18 +11,16 @@ from pathlib import Path
 import numpy as np
 import pycolmap
 from harness import arguments
+from PIL import ExifTags, Image
 
-from fieldstation.calibration.aerial import Lens
-from fieldstation.core.flight import Fix
 from fieldstation.core.formats.control_points import read_control_points
-from fieldstation.core.photos import encode_jpeg, find_media
+from fieldstation.core.photos import find_media
 from fieldstation.server.geo.control import targets_of
 from fieldstation.server.geo.footage import photo_views
 from fieldstation.server.geo.georeference import georeference
 from fieldstation.server.geo.ground import site_grid
 from fieldstation.server.geo.sfm import reconstruct
 from fieldstation.server.geo.stations import stations_of
-from fieldstation.server.geo.views import View
 from fieldstation.workflows.map import map_media
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "drone"))
@@ -96,29 +94,33 @@ def accuracy(args):
         print(f"  {len(apart)} unused points seen twice land {np.nanmedian(apart):.3f} m apart (median)")
 
 
-def growth(args):
-    """A rendered survey from 20 m, whose strips get longer and more."""
-    site = rendered_flight.real_site(args.data)
+def render_survey(data, folder, strips, length):
+    """Photos from 20 m over real pasture, tagged as a DJI drone tags them."""
+
+    def path(index):
+        strip, along = divmod(round(index), length)
+        return 7.0 * ((along, length - 1 - along)[strip % 2] - length / 2), 6.0 * (strip - strips / 2), 0.0
+
     rendered_flight.FLYING_M, herd = 20.0, rendered_flight.Herd(1, 400, 0)
+    drone, exif = rendered_flight.Drone("", 0, strips * length, path, (640, 480), fps=1), Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 24
+    for index, picture in enumerate(drone.pictures(herd, rendered_flight.real_site(data))):
+        names = ("GpsLatitude", "GpsLongitude", "RelativeAltitude", "GimbalPitchDegree")
+        tags = zip(names, (*drone.telemetry(index)[:3], -90), strict=True)
+        xmp = " ".join(f'drone-dji:{name}="{value:+.8f}"' for name, value in tags)
+        Image.fromarray(picture).save(
+            Path(folder, f"{index:03}.jpg"), quality=90, exif=exif, xmp=xmp.encode()
+        )
+
+
+def growth(args):
+    """A rendered survey whose strips get longer and more."""
     for strips, length in ((4, 5), (6, 10), (10, 20)):
-
-        def path(index, strips=strips, length=length):
-            strip, along = divmod(round(index), length)
-            return (
-                7.0 * ((along, length - 1 - along)[strip % 2] - length / 2),
-                6.0 * (strip - strips / 2),
-                0.0,
-            )
-
-        drone, views = rendered_flight.Drone("", 0, strips * length, path, (640, 480), fps=1), []
         with tempfile.TemporaryDirectory() as folder:
-            for index, picture in enumerate(drone.pictures(herd, site)):
-                (file := Path(folder, f"{index}.jpg")).write_bytes(encode_jpeg(picture))
-                fix = Fix(index, *drone.telemetry(index)[:3], gimbal_pitch_deg=-90)
-                views.append(View(file.name, file, "", Lens.nominal(640, 480, 24), "", True, fix))
-            registered, seconds, cpu_s = timed(ours, views)
+            render_survey(args.data, folder, strips, length)
+            registered, seconds, cpu_s = timed(from_photos, Path(folder), None)
         print(
-            f"{registered} of {len(views)}: {seconds:.1f} s, {cpu_s / len(views):.2f} CPU s each, "
+            f"{registered} of {strips * length}: {seconds:.1f} s, {cpu_s / (strips * length):.2f} CPU s each, "
             f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
             flush=True,
         )

@@ -57,13 +57,16 @@ def large_gallery(labelled: Labelled, small: Gallery, crops: Sequence[Pixels], c
     print(f"  peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
-def against_peers(gallery: Gallery, crops: Sequence[Pixels], cores: Sequence[int]) -> None:
-    import timm  # only now, so that torch's memory is not counted above
+def forward(name: str, side: int, runs: int) -> Callable[[], object]:
+    import timm  # only now, so that torch's memory is not counted as ours
     import torch
 
-    def forward(name: str, side: int, runs: int) -> Callable[[], object]:
-        model = timm.create_model(name, num_classes=0).eval()
-        return torch.inference_mode()(lambda: [model(torch.zeros(1, 3, side, side)) for _ in range(runs)])
+    model = timm.create_model(name, num_classes=0).eval()
+    return torch.inference_mode()(lambda: [model(torch.zeros(1, 3, side, side)) for _ in range(runs)])
+
+
+def against_peers(gallery: Gallery, crops: Sequence[Pixels], cores: Sequence[int]) -> None:
+    import torch
 
     peers = {name: forward(name, *details) for name, details in PEERS.items()}
     for threads in cores:

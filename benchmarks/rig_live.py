@@ -105,15 +105,16 @@ def session(video, fps, footage_s):
         sources[0].started_at + np.array(done[1:]) / speed
     )  # the frame that sets the camera up sends no command
     delays_ms = 1000 * (pulses[-len(due) :] - due[-len(pulses) :])
-    print(
-        f"{video.parent.name}, {footage_s / 60:.1f} min of footage offered at {fps} fps: "
-        f"{counts['frames'] / counts['seconds'] * speed:.0f} fps, {counts['dropped']} dropped; "
-        f"{len(pulses)} commands for {len(due)} frames, delay median {np.median(delays_ms):.1f} ms, "
-        f"99th percentile {np.percentile(delays_ms, 99):.1f} ms; MB in each sixth "
-        f"{[round(max(part)) for part in np.array_split(memory, 6)]}, "
-        f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}",
-        flush=True,
-    )
+    return {
+        "frames": counts["frames"],
+        "fps": counts["frames"] / counts["seconds"] * speed,
+        "dropped": counts["dropped"],
+        "commands": len(pulses),
+        "median_ms": float(np.median(delays_ms)),
+        "p99_ms": float(np.percentile(delays_ms, 99)),
+        "mb_in_each_sixth": [round(max(part, default=0)) for part in np.array_split(memory, 6)],
+        "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024),
+    }
 
 
 if __name__ == "__main__":
@@ -125,6 +126,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     clip = args.data / "lab" / args.clip / "video.mp4"
     with tempfile.TemporaryDirectory() as scratch:
-        session(
-            clip if args.every == 1 else thinned(clip, args.every, Path(scratch)), args.fps, 60 * args.minutes
-        )
+        video = clip if args.every == 1 else thinned(clip, args.every, Path(scratch))
+        print(session(video, args.fps, 60 * args.minutes))

@@ -74,15 +74,19 @@ def send(folder: Path, port: int) -> None:
     Sync(DeviceStore(folder), folder.name, BrokerSettings(port=port)).run()
 
 
+def fill(folder: Path, sightings: int) -> DeviceStore:
+    store = DeviceStore(folder)
+    with store.transaction():
+        for number in range(sightings):
+            for key, record in records_of(f"{folder.name}{number}"):
+                store.put(key, record)
+    store.close()
+    return store
+
+
 def records_per_s(folder: Path, port: int) -> float:
     """Real devices with a backlog, on the same two cores as the broker and the server."""
-    stores = [DeviceStore(folder / f"trap-{number}") for number in range(SENDERS)]
-    for store in stores:
-        with store.transaction():
-            for number in range(SIGHTINGS_EACH):
-                for key, record in records_of(f"{store.folder.name}{number}"):
-                    store.put(key, record)
-        store.close()
+    stores = [fill(folder / f"trap-{number}", SIGHTINGS_EACH) for number in range(SENDERS)]
     senders, started = [Part(send, store.folder, port) for store in stores], time.perf_counter()
     for sender in senders:
         sender.keep_up()

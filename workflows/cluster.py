@@ -64,7 +64,7 @@ class Cluster:
         if fatal:
             raise InputError(
                 f"Workers died again and again over {len(fatal)} of the tasks, such as "
-                f"{fatal[0]!s:.200}. All else is kept. Give the workers more memory, and run the command again."
+                f"{fatal[0]!s:.200}. All else is kept. Give them more memory, and run the command again."
             )
 
     def _threads(self) -> int:

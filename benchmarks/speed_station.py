@@ -1,0 +1,184 @@
+"""The rows of `speed.py` for a station: `estimate`, sync, import, export and the web app's pages."""
+
+import shutil
+import sqlite3
+import threading
+
+from speed_ways import Case, Feature, Said, cli, mosquitto, server, wait_until
+
+SIGMA_M = 700
+
+
+def captures(case: Case) -> None:
+    """A simulated survey of 60 days."""
+    import numpy as np
+
+    from fieldstation.core.formats.secr import write_captures, write_mask, write_traps
+    from fieldstation.server.population.simulate import camera_grid, simulate_session
+    from fieldstation.server.population.spatial.geometry import buffer_mask
+
+    grid = camera_grid(case.size, 1000)
+    session = simulate_session(np.random.default_rng(7), grid, 60, 0.012, 0.05, SIGMA_M)
+    write_captures(case.given / "captures.txt", [session])
+    write_traps(case.given / "traps.txt", session)
+    write_mask(case.given / "mask.txt", buffer_mask(grid, 3000, 220))
+
+
+def estimate_words(case: Case) -> list[object]:
+    files = ["--traps", case.given / "traps.txt", "--mask", case.given / "mask.txt"]
+    return ["estimate", case.given / "captures.txt", "--model", "secr", "--detector", "proximity", *files]
+
+
+def estimate_python(case: Case):
+    from fieldstation.workflows.captures import Reading
+    from fieldstation.workflows.estimate import Fitting, estimate
+
+    fitting = Fitting(mask=case.given / "mask.txt", detector="proximity")
+    yield lambda: estimate(case.given / "captures.txt", "secr", Reading([case.given / "traps.txt"]), fitting)
+
+
+def plain_scipy(case: Case):
+    from population_speed import plain_fit
+
+    from fieldstation.core.formats.secr import read_captures, read_mask, read_traps
+    from fieldstation.server.population.spatial.geometry import measured
+
+    (session,) = read_captures(case.given / "captures.txt", [read_traps(case.given / "traps.txt")])
+    mask = measured(read_mask(case.given / "mask.txt"))
+    yield lambda: plain_fit(session, mask, "proximity", 0.9 * SIGMA_M, "L-BFGS-B")
+
+
+def backlog(case: Case) -> None:
+    """A device's store: a record of a photo for each one of a sighting, and no crops."""
+    from sync_load import fill
+
+    fill(case.given / "trap", case.size // 2)
+
+
+def carry_python(case: Case):
+    from fieldstation.workflows.carry import import_device_store
+
+    yield lambda: import_device_store(case.given / "trap", case.out / "station", "trap")
+
+
+def sync_mqtt(case: Case):
+    """Until the device has a receipt for everything. Matching is off."""
+    import sync_chaos
+    from sync_chaos import Part
+    from sync_load import send
+
+    from fieldstation.device.store import DeviceStore
+
+    def job() -> None:
+        sender.keep_up()
+        wait_until(lambda: not store.value("SELECT 1 FROM outbox"))
+
+    with mosquitto(case.out) as port:
+        station, sender = (
+            Part(sync_chaos.server, case.out / "station", port),
+            Part(send, case.out / "trap", port),
+        )
+        store = DeviceStore(shutil.copytree(case.given / "trap", case.out / "trap"))
+        store.close()
+        station.keep_up()
+        wait_until((case.out / "station" / "server.lock").exists)
+        yield job
+        sender.kill()
+        station.kill()
+
+
+def message_for_each(case: Case):
+    """The usual design: a QoS 1 message for each record, which a subscriber commits to SQLite."""
+    from paho.mqtt.client import Client
+    from paho.mqtt.enums import CallbackAPIVersion
+
+    from fieldstation.device.store import DeviceStore
+
+    bodies, room = (
+        [entry.body for entry in DeviceStore(case.given / "trap").entries()],
+        threading.Semaphore(500),
+    )
+    database = sqlite3.connect(case.out / "plain.sqlite", isolation_level=None, check_same_thread=False)
+    database.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE records (body)")
+
+    def store(_client, _data, message) -> None:
+        database.execute("INSERT INTO records VALUES (?)", (message.payload,))
+        room.release()
+
+    def job() -> None:
+        for body in bodies:
+            room.acquire()  # or the broker's queue overflows, and drops records
+            sender.publish("records", body, qos=1)
+        wait_until(lambda: database.total_changes == len(bodies), 0.01)
+
+    with mosquitto(case.out) as port:
+        sender, receiver, subscribed = *(Client(CallbackAPIVersion.VERSION2) for _ in "ab"), threading.Event()
+        receiver.on_message, receiver.on_subscribe = store, lambda *_: subscribed.set()
+        for client in (sender, receiver):
+            client.connect("127.0.0.1", port)
+            client.loop_start()
+        receiver.subscribe("records", qos=1)
+        subscribed.wait()
+        yield job
+
+
+def large_station(case: Case) -> None:
+    from web_pages import inflate, seed_station
+
+    from fieldstation.server.store import StationStore
+
+    seed_station(store := StationStore(case.given / "station"))
+    inflate(store, case.size, case.size // 100)
+
+
+def pages_web(case: Case):
+    """The mean time to draw twelve pages in Chromium, on the server's own core."""
+    import numpy as np
+    from web_pages import measure
+
+    def job() -> Said:
+        times = measure(str(api.base_url).removesuffix("/api/"), 1, case.size // 100, 50)
+        answered_ms, drawn_ms = np.transpose([np.median(each, axis=0) for each in times.values()])
+        return Said(drawn_ms.mean() / 1000, f"slowest answer {answered_ms.max():.0f} ms")
+
+    with server(shutil.copytree(case.given / "station", case.out / "station"), case.out) as (api, _):
+        yield job
+
+
+FEATURES = [
+    Feature("pages", "sightings", (20_000, 200_000), large_station, {"web": pages_web}),
+    Feature(
+        "estimate",
+        "cameras",
+        (12, 120),
+        captures,
+        {"CLI": cli(estimate_words), "Python": estimate_python, "peer": plain_scipy},
+        "a plain SciPy fit",
+        120,
+    ),
+    Feature(
+        "sync",
+        "records",
+        (3000, 30_000),
+        backlog,
+        {
+            "CLI": cli(
+                lambda case: [
+                    "import",
+                    "store",
+                    case.given / "trap",
+                    "--device",
+                    "trap",
+                    "--out",
+                    case.out / "station",
+                ]
+            ),
+            "Python": carry_python,
+            "MQTT": sync_mqtt,
+            "peer": message_for_each,
+        },
+        "a message and a commit for each",
+        3000,
+        peer_is_linear=True,
+    ),
+]
