@@ -1,5 +1,6 @@
 """A bundle: a folder with a network in INT8 and float, and a manifest that says how to use it."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -40,9 +41,17 @@ class Bundle:
     manifest: Manifest
 
     @property
-    def hash(self) -> str:
-        """Names the model, and so an embedder's space."""
+    def files_hash(self) -> str:
         return short_hash(*sorted(self.manifest.files.items()))
+
+    @property
+    def hash(self) -> str:
+        """Names the model, and so an embedder's space. Other classes or options make another model."""
+        manifest = self.manifest
+        if manifest.task == "embedder":  # its outputs are used as they are
+            return self.files_hash
+        options = json.dumps(manifest.options, sort_keys=True)
+        return short_hash(self.files_hash, manifest.layout, manifest.classes, options)
 
     def verify(self) -> None:
         """Refuse a bundle whose files are not those that its manifest lists."""

@@ -17,7 +17,7 @@ from fieldstation.models.engines import ENGINES, Network, load_graph
 def host_trials(bundle: Bundle) -> list[dict[str, Any]]:
     """How each runtime and precision does here (see `models.trial`); measured once, then cached."""
     host = short_hash(platform.node(), platform.machine(), *map(version, ENGINES))
-    saved = cache_folder() / "trials" / f"{bundle.hash}-{host}.json"
+    saved = cache_folder() / "trials" / f"{bundle.files_hash}-{host}.json"
     if not saved.exists():
         bundle.verify()
         notice(f"Finding the fastest way to run {bundle.path.name} on this machine (once).")
@@ -41,4 +41,6 @@ def load_network(bundle: Bundle, threads: int | None = None, streams: int = 1) -
     """The bundle's network. `threads` (default: every core) are shared among `streams` callers."""
     best = best_trial(bundle)
     graph = bundle.path / GRAPHS[best["precision"]]
-    return load_graph(graph, best["engine"], threads, streams, cache_folder() / "compiled" / bundle.hash)
+    return load_graph(
+        graph, best["engine"], threads, streams, cache_folder() / "compiled" / bundle.files_hash
+    )

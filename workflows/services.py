@@ -9,12 +9,16 @@ from pathlib import Path
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import cache_folder, write_atomically
+from fieldstation.core.mqtt import ENROLMENT_FILE
 from fieldstation.core.settings import load_settings, read_toml
+from fieldstation.device import store as device_store
 from fieldstation.device.settings import DeviceSettings
+from fieldstation.server import store as station_store
 from fieldstation.server.settings import ServerSettings
 from fieldstation.systemd.units import broker_unit, daemon_unit
 
 UNIT_FOLDER = Path("/etc/systemd/system")
+_OUR_FILES = (device_store.FILE_NAME, station_store.FILE_NAME, ENROLMENT_FILE)
 
 
 def load_either_settings(config: Path) -> DeviceSettings | ServerSettings:
@@ -65,7 +69,7 @@ def install_services(
 
 def _hand_over(folder: Path, cache: Path, config: Path, user: str) -> None:
     """The service has no home and no network to build models with, so it gets its own copy of the bundles."""
-    ours = any(folder.glob("*.sqlite")) or (folder / "enrolment.json").exists()
+    ours = any((folder / name).exists() for name in _OUR_FILES)
     if folder.exists() and any(folder.iterdir()) and not ours:
         raise InputError(
             f"{folder}: holds other files, and would be given to '{user}'. Use a folder of its own."
