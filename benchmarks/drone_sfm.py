@@ -120,7 +120,7 @@ def growth(args):
             render_survey(args.data, folder, strips, length)
             registered, seconds, cpu_s = timed(from_photos, Path(folder), None)
         print(
-            f"{registered} of {strips * length}: {seconds:.1f} s, {cpu_s / (strips * length):.2f} CPU s each, "
+            f"{registered} of {strips * length}: {seconds:.1f} s, {cpu_s / registered:.2f} CPU s each, "
             f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
             flush=True,
         )

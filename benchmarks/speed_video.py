@@ -64,15 +64,19 @@ def link_python(case: Case):
 
 
 def bytetrack(case: Case):
-    """Its updates alone: no files, gap filling or smoothing."""
-    from track_peers import PEER_GRID, THRESHOLDS, make_peer, peer_inputs
+    """From file to file, with no gap filling or smoothing."""
+    from track_peers import PEER_GRID, THRESHOLDS, make_peer, run_peer
     from track_sequences import Sequence
 
-    from fieldstation.core.formats.mot import read_mot
+    from fieldstation.core.formats.mot import read_mot, write_mot
 
-    inputs = peer_inputs(Sequence(None, read_mot(case.given / "det.txt"), 25, case.size))
-    tracker = make_peer("ByteTrack", 25, PEER_GRID[0], THRESHOLDS[0])
-    yield lambda: list(map(tracker.update, inputs))
+    def job() -> None:
+        sequence = Sequence(None, read_mot(case.given / "det.txt"), 25, case.size)
+        write_mot(
+            case.out / "t.txt", run_peer(make_peer("ByteTrack", 25, PEER_GRID[0], THRESHOLDS[0]), sequence)
+        )
+
+    yield job
 
 
 def rig_python(case: Case):

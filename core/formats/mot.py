@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.headless import headless_rows
+from fieldstation.core.formats.text import read_text
 
 MAX_FRAME = 20_000_000
 _COLUMNS = ("frame", "id", "left", "top", "width", "height", "score")
@@ -44,6 +45,30 @@ class BoxTable:
 
 def read_mot(path: Path) -> BoxTable:
     """Detections or tracks. With no scores all count as 1, and frames may also be counted from 0."""
+    rows = _as_trackers_write(path)
+    if rows is None:
+        rows = _row_by_row(path)
+    rows[:, 4:6] += rows[:, 2:4]
+    rows[:, 0] -= min(rows[:, 0].min(), 1)
+    return BoxTable.from_rows(rows)
+
+
+def _as_trackers_write(path: Path) -> NDArray[np.float64] | None:
+    """Sound numbers between commas, and nothing else, can be read ten times as fast."""
+    lines = read_text(path).splitlines()
+    try:
+        rows = (
+            np.loadtxt(lines, delimiter=",", comments=None, usecols=range(7), ndmin=2) if any(lines) else None
+        )
+    except ValueError:
+        return None
+    if rows is None or not np.isfinite(rows).all():
+        return None
+    frames = rows[:, 0]
+    return rows if (frames == frames.round().clip(0, MAX_FRAME)).all() and (rows[:, 4:6] >= 0).all() else None
+
+
+def _row_by_row(path: Path) -> NDArray[np.float64]:
     values = []
     for row in headless_rows(path, _COLUMNS, least=6):
         frame, key, left, top, width, height = map(row.number, _COLUMNS[:6])
@@ -52,14 +77,10 @@ def read_mot(path: Path) -> BoxTable:
         if width < 0 or height < 0:
             raise row.error("a box has a negative width or height.")
         score = row.optional_number("score")
-        values.append(
-            (frame, key, left, top, left + width, top + height, math.nan if score is None else score)
-        )
+        values.append((frame, key, left, top, width, height, math.nan if score is None else score))
         if math.isnan(values[-1][6]) != math.isnan(values[0][6]):
             raise row.error("some boxes have a score and some have none.")
-    rows = np.nan_to_num(values, nan=1)
-    rows[:, 0] -= min(rows[:, 0].min(), 1)
-    return BoxTable.from_rows(rows)
+    return np.nan_to_num(values, nan=1)
 
 
 def write_mot(path: Path, table: BoxTable) -> None:

@@ -58,6 +58,11 @@ class Row:
         return "" if (cell := self.text(column)).casefold() in _MISSING else cell
 
     def optional_number(self, column: str) -> float | None:
+        try:  # the usual case, in a third of the time
+            if math.isfinite(value := float(self.cells[self.positions[column]])):
+                return value
+        except (LookupError, ValueError):
+            pass
         if not (cell := self.given(column).replace("\N{MINUS SIGN}", "-")):
             return None
         if COMMA_NUMBER.fullmatch(cell):

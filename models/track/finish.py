@@ -77,20 +77,24 @@ def _filled(track: BoxTable, number: int, times_s: Floats, max_gap_s: float) -> 
 
 
 def _smoothed(track: BoxTable, times_s: Floats) -> BoxTable:
-    """Rauch-Tung-Striebel smoothing of the four corners, each with a steady velocity."""
+    """The likeliest path of the four corners, each with a steady velocity.
+
+    It is what a Rauch-Tung-Striebel smoother gives, found by one banded solve in place of a loop over boxes.
+    """
     steps = np.diff(times_s[track.frames]) / _SMOOTHING_S
     if len(steps) < 2 or steps.min() > 4:  # frames this far apart say nothing of each other's jitter
         return track
-    from filterpy.kalman import KalmanFilter, rts_smoother  # loads scipy.stats, so only when needed
+    from filterpy.common import Q_continuous_white_noise  # loads scipy.stats, so only when needed
+    from scipy.linalg import solveh_banded
 
-    lengths, which = np.unique(np.append(0, steps.round(2)), return_inverse=True)
-    moves = np.kron([[[1, dt], [0, 1]] for dt in lengths], np.eye(4))[which]
-    noises = np.kron([[[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]] for dt in lengths], np.eye(4))[which]
-    kalman = KalmanFilter(dim_x=8, dim_z=4)
-    kalman.x, kalman.H = np.append(track.boxes[0], np.zeros(4)), np.eye(4, 8)
-    kalman.P *= 1e4
-    means, covariances, _, _ = kalman.batch_filter(track.boxes, Fs=moves, Qs=noises)
-    # The smoother wants each step's way out, where the filter took its way in.
-    boxes = rts_smoother(means, covariances, moves[1:], noises[1:])[0][:, :4]
+    lengths, which = np.unique(steps.round(2).clip(min=0.01), return_inverse=True)
+    # How far a step's end, in position and velocity, strays from where its start leads; and what that costs.
+    strays = np.array([[[-1, -dt, 1, 0], [0, -1, 0, 1]] for dt in lengths])
+    costs = strays.mT @ np.linalg.solve([Q_continuous_white_noise(2, dt) for dt in lengths], strays)
+    bands, seen = np.zeros((4, 2 * len(track))), np.zeros((2 * len(track), 4))
+    bands[0, ::2], seen[::2] = 1, track.boxes
+    for row, column in zip(*np.tril_indices(4), strict=True):
+        bands[row - column, column::2][: len(steps)] += costs[which, row, column]
+    boxes = solveh_banded(bands, seen, lower=True)[::2]
     sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1, keepdims=True)
     return replace(track, boxes=np.where(sound, boxes, track.boxes))

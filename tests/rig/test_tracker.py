@@ -4,7 +4,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from filterpy.kalman import KalmanFilter
+from filterpy.kalman import KalmanFilter, rts_smoother
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +25,22 @@ def table(rows):
     """From rows of frame, id and the x of a square."""
     frames, ids, x = np.array(rows, float).T
     return BoxTable.from_rows(np.column_stack([frames, ids, squares(np.column_stack([x, 0 * x])), 1 + 0 * x]))
+
+
+def test_smoothing_agrees_with_filterpy_over_uneven_steps():
+    random = np.random.default_rng(0)
+    frames = np.flatnonzero(random.random(80) > 0.3)
+    boxes = random.normal(size=(len(frames), 4)).cumsum(axis=0) + [0, 0, 50, 50]
+    track = BoxTable(frames, np.ones(len(frames), int), boxes, np.ones(len(frames)))
+    found = finish_tracks(track, np.arange(80) / 50, TrackerSettings())
+    steps = np.diff(frames, prepend=frames[0])
+    moves = np.kron([[[1, dt], [0, 1]] for dt in steps], np.eye(4))
+    noises = np.kron([[[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]] for dt in steps], np.eye(4))
+    kalman = KalmanFilter(dim_x=8, dim_z=4)
+    kalman.x, kalman.H, kalman.P = np.zeros(8), np.eye(4, 8), 1e8 * np.eye(8)
+    means, covariances, _, _ = kalman.batch_filter(boxes, Fs=moves, Qs=noises)
+    expected = rts_smoother(means, covariances, moves[1:], noises[1:])[0][:, :4]
+    np.testing.assert_allclose(found.boxes[found.scores > 0], expected, atol=1e-3)
 
 
 def test_the_batched_filter_agrees_with_filterpy():
