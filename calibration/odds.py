@@ -14,9 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy  # its parts load on first use, and a device that only matches needs none
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
 
 Floats = NDArray[np.float64]
 
@@ -96,7 +95,8 @@ class Odds:
     def probabilities(self, evidence: Evidence, strength: float = 1.0) -> Floats:
         """(K + 1,): of each row, then of a new animal. A `strength` below 1 discounts the evidence."""
         priors = _log_priors(evidence.counts, self.share_new)
-        return softmax(np.append(strength * self.log_ratios(evidence), 0) + priors)
+        logits = np.append(strength * self.log_ratios(evidence), 0) + priors
+        return np.exp(logits - np.logaddexp.reduce(logits))
 
 
 def _log_ratios(weights: Floats, cues: Floats, overlap: Floats) -> tuple[Floats, Floats]:
@@ -149,13 +149,13 @@ def _fit_weights(trials: Sequence[Trial], importance: Floats) -> Floats:
     def loss(weights: Floats) -> tuple[float, Floats]:
         ratios, slopes = _log_ratios(weights, cues.reshape(-1, len(CUES)), overlap.ravel())
         logits = ratios.reshape(overlap.shape) + priors
-        logits -= logsumexp(logits, axis=1, keepdims=True)
+        logits -= scipy.special.logsumexp(logits, axis=1, keepdims=True)
         error = (importance[:, None] * (np.exp(logits) - truth)).reshape(-1, 1)
         gradient = ((error * slopes) @ _TERMS.T * cues.reshape(-1, len(CUES))).sum(axis=0)
         pull = (weights - _USUAL) / _SPREAD
         return pull @ pull / 2 - importance @ logits[truth > 0], gradient + pull / _SPREAD
 
-    return minimize(loss, _USUAL, jac=True, method="L-BFGS-B", bounds=_BOUNDS).x
+    return scipy.optimize.minimize(loss, _USUAL, jac=True, method="L-BFGS-B", bounds=_BOUNDS).x
 
 
 def best_answer(probabilities: Floats, evidence: Evidence) -> tuple[int | None, float]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
-from scipy.spatial.transform import Rotation
 
 from fieldstation.core.flight import Fix, FlightLog, flight_log
 
@@ -76,6 +75,8 @@ class MavlinkDecoder:
 
 
 def _yaw_pitch_roll(quaternion: list[float]) -> tuple[float, float, float]:
+    from scipy.spatial.transform import Rotation  # slower to load than most logs are to read
+
     # Looking straight down, yaw and roll are one rotation; it is all counted as yaw.
     rotation = Rotation.from_quat(quaternion, scalar_first=True)
     forward, right, _ = rotation.as_matrix().T

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from fieldstation.models.identify.embedder import Vectors, unit
 
@@ -80,7 +79,7 @@ def _foreground(
     for _ in range(2):
         lean = patches @ (unit(np.float32(animal) @ patches) - unit(np.float32(ground) @ patches))
         low, high = np.average(lean, weights=ground), np.average(lean, weights=animal)
-        mask = expit(10 * ((lean - low) / (high - low + 1e-9) - 0.5))
+        mask = 0.5 + 0.5 * np.tanh(5 * ((lean - low) / (high - low + 1e-9) - 0.5))
         animal, ground = mask * central + 1e-9, (1 - mask) * outer + 1e-9
     return mask
 

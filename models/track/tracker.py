@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its parts load on first use, which a trap's single photos never come to
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.optimize import linear_sum_assignment
 
 from fieldstation.core.settings import Settings
 from fieldstation.models.track import motion
@@ -146,7 +146,7 @@ class Tracker:
             # Nobody else can be here, so a sure box goes to some animal, however far it has jumped.
             gain += (found.trust == 1)[:, None] * 1e-3 / (1 + np.maximum(-odds, 0.0))
             gain *= self._state[ID] > 0
-        seen, tracks = linear_sum_assignment(gain, True)
+        seen, tracks = scipy.optimize.linear_sum_assignment(gain, True)
         linked = gain[seen, tracks] > 0
         if not linked.all():
             seen, tracks = seen[linked], tracks[linked]

@@ -4,14 +4,17 @@ import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
 from fieldstation.server.analysis.svg import xml_safe
 from fieldstation.server.population.histories import while_working
 from fieldstation.server.population.survey import Survey
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 # A doubtful match would add a false edge, so it is left out.
 LEAST_PROBABILITY = 0.9
@@ -116,8 +119,10 @@ def _trade(groups: list[set[int]], one: int, other: int, rng: np.random.Generato
     groups[one], groups[other] = shared.union(loose[:cut]), shared.union(loose[cut:])
 
 
-def as_graph(network: Network) -> nx.Graph:
+def as_graph(network: Network) -> "nx.Graph":
     """Edges are weighted by the simple ratio; a node's `strength` is the sum of its edges' weights."""
+    import networkx as nx  # slow to load, and a report never needs it
+
     graph = nx.Graph() if network.p_value is None else nx.Graph(permutation_p=network.p_value)
     graph.add_nodes_from(
         (xml_safe(name), {"encounters": count}) for name, count in network.encounters.items()
@@ -132,6 +137,8 @@ def as_graph(network: Network) -> nx.Graph:
 
 
 def graphml(network: Network) -> bytes:
+    import networkx as nx
+
     buffer = io.BytesIO()
     nx.write_graphml(as_graph(network), buffer)
     return buffer.getvalue()

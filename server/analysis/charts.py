@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta
 
-import networkx as nx
 import numpy as np
 
 from fieldstation.server.analysis import activity
@@ -121,6 +120,8 @@ def _bars(title: str, counts: Mapping[str, int]) -> str:
 
 def network_chart(network: Network, most_pairs: int = 200) -> str:
     """The strongest associations; a thicker line is a higher simple ratio."""
+    import networkx as nx  # slow to load, and a report never needs it
+
     title = "Social network"
     if not network.pairs:
         return notice(title, "No two identified animals were seen together.")
