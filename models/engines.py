@@ -1,19 +1,23 @@
-"""Running one ONNX graph on OpenVINO or ONNX Runtime, with their telemetry off."""
+"""Running one ONNX graph on OpenVINO or ONNX Runtime, which may use CUDA, with their telemetry off."""
 
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldstation.core.errors import InputError
+
 # One input in, the graph's outputs out. Safe to call from several threads.
 Network = Callable[[NDArray[Any]], list[NDArray[Any]]]
 _FIRST_CALL = threading.Lock()
+_CUDA = "CUDAExecutionProvider"
 
 
 def silence_telemetry() -> None:
@@ -56,7 +60,9 @@ def _openvino(graph: Path, threads: int, streams: int, compiled_cache: Path | No
     return run
 
 
-def _onnxruntime(graph: Path, threads: int, streams: int, compiled_cache: Path | None) -> Network:
+def _onnxruntime(
+    graph: Path, threads: int, streams: int, compiled_cache: Path | None, cuda: bool = False
+) -> Network:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -66,15 +72,27 @@ def _onnxruntime(graph: Path, threads: int, streams: int, compiled_cache: Path |
     session = onnxruntime.InferenceSession(
         str(graph),
         options,
-        providers=["CPUExecutionProvider"],
+        # TF32 keeps 10 bits of each number, and a GPU's embeddings would then differ from a device's.
+        providers=[(_CUDA, {"use_tf32": "0"})] * cuda + ["CPUExecutionProvider"],
         # That fusion turns a transformer's INT8 products back into float ones.
         disabled_optimizers=["MatMulAddFusion"],
     )
+    if cuda and _CUDA not in session.get_providers():  # it has turned to the CPU, with only a warning
+        raise InputError(f"{graph}: ONNX Runtime could not start CUDA.")
     name = session.get_inputs()[0].name
     return lambda batch: session.run(None, {name: np.ascontiguousarray(batch)})
 
 
-ENGINES = {"openvino": _openvino, "onnxruntime": _onnxruntime}
+ENGINES = {"openvino": _openvino, "onnxruntime": _onnxruntime}  # those that every host has
+_LOADERS = ENGINES | {"cuda": partial(_onnxruntime, cuda=True)}
+
+
+def offered_engines() -> list[str]:
+    """CUDA is among them where `onnxruntime-gpu` is installed."""
+    silence_telemetry()
+    import onnxruntime
+
+    return [*ENGINES, *["cuda"] * (_CUDA in onnxruntime.get_available_providers())]
 
 
 def load_graph(
@@ -86,4 +104,4 @@ def load_graph(
 ) -> Network:
     """Load a graph. `threads` (default: every core) are shared among `streams` simultaneous callers."""
     silence_telemetry()
-    return ENGINES[engine](graph, threads or usable_cores(), streams, compiled_cache)
+    return _LOADERS[engine](graph, threads or usable_cores(), streams, compiled_cache)

@@ -1,32 +1,46 @@
 """Running a bundle in the fastest way that is accurate on this host."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any
+
+from filelock import FileLock
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import cache_folder, short_hash, write_atomically
 from fieldstation.core.progress import notice
 from fieldstation.models.bundle import GRAPHS, Bundle
-from fieldstation.models.engines import ENGINES, Network, load_graph
+from fieldstation.models.engines import Network, load_graph
+
+_PACKAGES = ("openvino", "onnxruntime", "onnxruntime-gpu")
 
 
 def host_trials(bundle: Bundle) -> list[dict[str, Any]]:
     """How each runtime and precision does here (see `models.trial`); measured once, then cached."""
-    host = short_hash(platform.node(), platform.machine(), *map(version, ENGINES))
+    installed = {name: one.version for name in _PACKAGES for one in distributions(name=name)}
+    gpus = ["cuda", os.environ.get("CUDA_VISIBLE_DEVICES")] if "onnxruntime-gpu" in installed else []
+    host = short_hash(platform.node(), platform.machine(), *installed.values(), *gpus)
     saved = cache_folder() / "trials" / f"{bundle.files_hash}-{host}.json"
     if not saved.exists():
-        bundle.verify()
-        notice(f"Finding the fastest way to run {bundle.path.name} on this machine (once).")
-        command = [sys.executable, "-P", "-m", "fieldstation.models.trial", str(bundle.path.absolute())]
-        trial = subprocess.run(command, capture_output=True, text=True, check=False)
-        if trial.returncode:
-            raise InputError(f"{bundle.path}: could not be tried on this machine: {trial.stderr[-300:]}")
-        write_atomically(saved, trial.stdout.splitlines()[-1].encode())
+        # A host's workers all start at once, and must not each make a choice of their own.
+        with FileLock(saved.with_suffix(".lock")):
+            if not saved.exists():
+                write_atomically(saved, _try_apart(bundle))
     return json.loads(saved.read_bytes())
+
+
+def _try_apart(bundle: Bundle) -> bytes:
+    bundle.verify()
+    notice(f"Finding the fastest way to run {bundle.path.name} on this machine (once).")
+    command = [sys.executable, "-P", "-m", "fieldstation.models.trial", str(bundle.path.absolute())]
+    trial = subprocess.run(command, capture_output=True, text=True, check=False)
+    if trial.returncode:
+        raise InputError(f"{bundle.path}: could not be tried on this machine: {trial.stderr[-300:]}")
+    return trial.stdout.splitlines()[-1].encode()
 
 
 def best_trial(bundle: Bundle) -> dict[str, Any]:

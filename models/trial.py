@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fieldstation.models.bundle import GRAPHS, PROBE, Bundle, open_bundle
-from fieldstation.models.engines import ENGINES, Network, load_graph
+from fieldstation.models.engines import Network, load_graph, offered_engines
 
 MAX_ROUNDS, TIMING_S = 10, 2.5
 
@@ -30,7 +30,7 @@ def probe_error(network: Network, probe: Path) -> float:
 
 
 def try_bundle(bundle: Bundle) -> list[dict[str, Any]]:
-    """One row for each way to run the bundle. `cpu_ms` is per input, on one core."""
+    """A row for each way to run it. `cpu_ms` is per input: of one core, or spent waiting for CUDA."""
     return [
         {"engine": engine, "precision": precision, **row}
         for precision, name in GRAPHS.items()
@@ -42,7 +42,7 @@ def try_bundle(bundle: Bundle) -> list[dict[str, Any]]:
 def _try_graph(bundle: Bundle, name: str) -> dict[str, dict[str, Any]]:
     rows: dict[str, dict[str, Any]] = {}
     networks = {}
-    for engine in ENGINES:
+    for engine in offered_engines():
         try:
             network = load_graph(bundle.path / name, engine, threads=1)
             error = probe_error(network, bundle.path / PROBE)
@@ -56,9 +56,10 @@ def _try_graph(bundle: Bundle, name: str) -> dict[str, dict[str, Any]]:
     # They take turns, because the choice is kept, and a busy spell must not make it.
     for _ in range(MAX_ROUNDS):
         for engine, network in networks.items():
-            started = time.process_time()
+            clock = time.perf_counter if engine == "cuda" else time.process_time
+            started = clock()
             network(batch)
-            rows[engine]["cpu_ms"] = min(rows[engine]["cpu_ms"], 1000 * (time.process_time() - started))
+            rows[engine]["cpu_ms"] = min(rows[engine]["cpu_ms"], 1000 * (clock() - started))
         if time.process_time() - began > TIMING_S:
             break
     return rows
