@@ -68,6 +68,7 @@ class File(Kept):
     failure: str | None = None
     people: bool = False  # may show some, even where no observation is sure of it
     key: str = ""  # of its media in the station
+    name: str = ""  # its path there, from the folder of the media
 
 
 class Observation(Kept):

@@ -94,7 +94,8 @@ def newest_decision(store: StationStore) -> int:
 def _anchor(store: StationStore, key: str) -> dict[str, Any]:
     record = store.sighting(key)
     views = [[view.media, view.frame, view.box] for view in record.views]
-    return {"views": views, "alone": not record.beside}
+    # Animals with no box all have the whole picture as theirs, so only the key tells them apart.
+    return {"views": views, "alone": not record.beside, **({} if record.boxed else {"key": key})}
 
 
 def latest_by_name(store: StationStore, kind: NamedKind) -> dict[str, Any]:
@@ -143,12 +144,14 @@ def _find(store: StationStore, anchor: dict[str, Any]) -> str | None:
         anchor["views"][0][0],
     )
     records = {key: Sighting.model_validate_json(body) for key, body in rows}
+    if anchor.get("key") in records:
+        return anchor["key"]
     overlaps = [
-        (_iou(box, view.box), key)
+        (box_iou(box, view.box), key)
         for key, record in records.items()
         for view in record.views
         for media, frame, box in anchor["views"]
-        if (view.media, view.frame) == (media, frame)
+        if (view.media, view.frame) == (media, frame) and "key" not in anchor
     ]
     if overlaps:
         overlap, key = max(overlaps)
@@ -157,7 +160,7 @@ def _find(store: StationStore, anchor: dict[str, Any]) -> str | None:
     return next(iter(records)) if anchor["alone"] and len(records) == 1 else None
 
 
-def _iou(one: Box, other: Box) -> float:
+def box_iou(one: Box, other: Box) -> float:
     width = max(0.0, min(one[2], other[2]) - max(one[0], other[0]))
     shared = width * max(0.0, min(one[3], other[3]) - max(one[1], other[1]))
     return shared / max(sum((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other)) - shared, 1e-12)

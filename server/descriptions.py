@@ -43,7 +43,7 @@ def describe_crops(
 ) -> None:
     waiting = store.column(
         f"SELECT sightings.key FROM sightings JOIN entries ON id = entry WHERE sightings.key {LISTED} "
-        "AND parts "
+        "AND parts AND json_extract(body, '$.boxed') IS NOT false "
         "AND NOT EXISTS (SELECT 1 FROM descriptions WHERE sighting = sightings.key AND space = ?)",
         *(listed(keys), describer.space),
     )

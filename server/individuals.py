@@ -36,7 +36,9 @@ def match_scope(
         decided |= clashes
     matches = {**grouping.matches, **_kept_as_settled(settled, grouping.matches)}
     matches |= _kept_for_people(verdicts, {one.key for one in scope.sightings}, matches)
-    return Grouping(matches, grouping.false_new)
+    stated = {key: replace(matches[key], **verdicts.stated[key]) for key in matches.keys() & verdicts.stated}
+    doubts = {str(one.individual): 1 - one.probability for one in stated.values() if one.decision == "new"}
+    return Grouping(matches | stated, {**grouping.false_new, **doubts})
 
 
 def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:

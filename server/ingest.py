@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable
+from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -13,6 +14,7 @@ from fieldstation.core.settings import explain
 from fieldstation.server.pending import mark_pending
 from fieldstation.server.store import StationStore
 
+IMPORT_DEVICE = "import"  # brings the records of other programs
 MAX_SET_ASIDE = 10_000
 MAX_MISSING_RANGES = 5_000
 CLOCK_TOLERANCE_S = 2
@@ -105,8 +107,28 @@ def sighting_key(device: str, key: str) -> str:
     return short_hash(device, key)
 
 
+def file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2].casefold()
+
+
+def name_key(camera: str, path: str, taken: datetime | None, other: str = "") -> str:
+    """The key of an imported file whose content is not at hand. `other` tells apart those with no time."""
+    return short_hash(camera.casefold(), *((file_name(path), f"{taken:%F %T}") if taken else (path, other)))
+
+
+def _came_by_name(store: StationStore, device: str, record: Media) -> bool:
+    """A file that was imported without its content has its animals already."""
+    if device == IMPORT_DEVICE or not record.taken:
+        return False
+    return bool(
+        store.value("SELECT 1 FROM media WHERE key = ?", name_key(record.camera, record.path, record.taken))
+    )
+
+
 def _project(store: StationStore, device: str, key: str, entry: int | None, record: Record) -> None:
     if isinstance(record, Media):
+        if _came_by_name(store, device, record):
+            return
         if record.failure:  # known by its path, which another device's card may have too
             key = short_hash(device, key)
         columns = "entry, camera, path, encounter, taken, boot, uptime_s, people, failure"

@@ -183,4 +183,17 @@ MIGRATIONS = [
     DROP INDEX sightings_by_encounter;
     CREATE INDEX sightings_by_encounter ON sightings (encounter, device, individual, live)
     """,
+    """
+    -- What came from other programs, as it came. See `exchange.storing`.
+    CREATE TABLE imports (
+        id INTEGER PRIMARY KEY, format TEXT NOT NULL, name TEXT NOT NULL, about TEXT NOT NULL,
+        setups TEXT NOT NULL
+    );
+    CREATE TABLE imported_events (
+        encounter TEXT NOT NULL UNIQUE, import INTEGER NOT NULL, event BLOB,
+        claims TEXT -- identifications that are yet to be logged as decisions
+    );
+    CREATE INDEX events_by_import ON imported_events (import);
+    CREATE INDEX events_with_claims ON imported_events (import) WHERE claims IS NOT NULL
+    """,
 ]

@@ -25,6 +25,8 @@ class Verdicts:
     apart: list[tuple[str, str]]
     details: list[tuple[str, dict[str, Any]]]
     reviewed: frozenset[str]
+    # An imported placing may give the `flank`, and a program's its `probability`. That is no review.
+    stated: dict[str, dict[str, Any]]
 
     @property
     def keys(self) -> set[str]:
@@ -42,7 +44,7 @@ def add_up(decisions: Iterable[Decision]) -> Verdicts:
     animal_of: dict[str, Animal] = {}
     apart: dict[str, set[str]] = {}
     details: dict[str, list[Decision]] = {}
-    placed = set()
+    placed: dict[str, dict[str, Any]] = {}
 
     def detach(key: str) -> None:
         if key in animal_of:
@@ -68,7 +70,7 @@ def add_up(decisions: Iterable[Decision]) -> Verdicts:
                 detach(key)
             apart.setdefault(key, set()).add(other)
         else:
-            placed.add(key)
+            placed[key] = decision.value or {}
             if decision.kind != "same":
                 detach(key)
             if decision.kind == "new":
@@ -88,7 +90,13 @@ def add_up(decisions: Iterable[Decision]) -> Verdicts:
             if not together(key, other)
         ],
         [(change.subject, change.value) for change in changes],
-        frozenset(key for animal in animals for key in animal.keys if key in placed),
+        frozenset(
+            key
+            for animal in animals
+            for key in animal.keys
+            if key in placed and "probability" not in placed[key]
+        ),
+        {key: stated for key, stated in placed.items() if stated},
     )
 
 

@@ -5,7 +5,9 @@ from fieldstation.cli.main import Commands, Result, add_command
 
 
 def register(commands: Commands) -> None:
-    run = add_command(commands, "run", "From camera-trap cards to a report and an estimate.", _run, _describe)
+    run = add_command(
+        commands, "run", "From camera-trap cards to a report and an estimate.", _run, describe_station
+    )
     run.add_argument("media", help="a folder, or its URL, with one folder for each station")
     run.add_argument("--out", required=True, metavar="STATION", help="the folder for the results")
     run.add_argument("--deployments", type=Path, metavar="CSV", help="where and when each camera stood")
@@ -25,23 +27,23 @@ def register(commands: Commands) -> None:
     )
 
     demo = add_command(
-        commands, "demo", "Simulate a survey with a known answer, over MQTT.", _demo, _describe
+        commands, "demo", "Simulate a survey with a known answer, over MQTT.", _demo, describe_station
     )
     demo.add_argument(
         "--out", type=Path, required=True, metavar="STATION", help="a new folder for the results"
     )
     demo.add_argument("--seed", type=int, default=0, help="another seed gives another survey")
 
-    report = add_command(commands, "report", "Write a station's report again.", _report, _describe)
+    report = add_command(commands, "report", "Write a station's report again.", _report, describe_station)
     report.add_argument("station", type=Path, help="the station's folder")
 
-    name = add_command(commands, "name", "Name a species group or an individual.", _name, _describe)
+    name = add_command(commands, "name", "Name a species group or an individual.", _name, describe_station)
     name.add_argument("station", type=Path, help="the station's folder")
     name.add_argument("what", help="as in the report: group-1, a species' name, or A0007")
     name.add_argument("name", help="groups given the same name become one species")
 
     shift = add_command(
-        commands, "shift-clock", "Correct a deployment's clock afterwards.", _shift, _describe
+        commands, "shift-clock", "Correct a deployment's clock afterwards.", _shift, describe_station
     )
     shift.add_argument("station", type=Path, help="the station's folder")
     shift.add_argument("deployment", help="its name, as in the report")
@@ -87,7 +89,7 @@ def _shift(args: argparse.Namespace) -> Result:
     return shift_clock(args.station, args.deployment, seconds).as_dict()
 
 
-def _describe(result: Result) -> str:
+def describe_station(result: Result) -> str:
     lines = [
         "{media} files, {failed} failed. {sightings} sightings: {individuals} individuals, "
         "{unsure} unsure.".format(**result)

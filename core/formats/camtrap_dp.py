@@ -159,7 +159,7 @@ def _observation(sheet: Sheet, cells: Cells) -> Observation:
 
 def write_camtrap_dp(data: Dataset, descriptor: Path) -> None:
     """Write `descriptor` and the three tables beside it. What has no time cannot be held."""
-    contents = Contents()
+    contents, published = Contents(), data.with_media and data.decimals is not None
     with ExitStack() as tables:
         add = {
             table: tables.enter_context(writing_table(descriptor.with_name(f"{table}.csv"), _COLUMNS[table]))
@@ -189,7 +189,7 @@ def write_camtrap_dp(data: Dataset, descriptor: Path) -> None:
         for event in data.events:
             files, observations = _holdable(data, event)
             for file in files:
-                write("media", file, lambda file: _file_cells(file, data.with_media))
+                write("media", file, lambda file: _file_cells(file, published))
             for one in observations:
                 write("observations", one, _observation_cells)
     package = package_metadata(data, contents)
@@ -244,7 +244,7 @@ def _setup_cells(setup: Setup) -> Cells:
     }
 
 
-def _file_cells(file: File, with_media: bool) -> Cells:
+def _file_cells(file: File, published: bool) -> Cells:
     path = PurePosixPath(re.sub(r"\.{2,}", "_", file.path.replace("\\", "/")).lstrip("./~") or "unnamed")
     guessed = mimetypes.guess_type(path.name)[0] or ""
     return {
@@ -252,7 +252,7 @@ def _file_cells(file: File, with_media: bool) -> Cells:
         "deploymentID": file.deployment,
         "timestamp": _stamp(file.time),
         "filePath": file.path if file.path.startswith("http") and ".." not in file.path else str(path),
-        "filePublic": "true" if with_media and file.path.startswith("media/") else "false",
+        "filePublic": "true" if published and file.path.startswith("media/") else "false",
         "fileName": path.name,
         "fileMediatype": guessed
         if re.match("image|video|audio", guessed)

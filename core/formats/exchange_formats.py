@@ -27,7 +27,7 @@ class Format:
         package: The format has several files, so that any other name is a folder's.
         harmless: The columns of imported rows that give away no place or person, and `harmless_metadata`
             the same of the file as a whole. A public export keeps no others.
-        records_only: Files that show nothing are not listed, so a camera with no files still worked.
+        lists_effort: A deployment's dates are effort even if it has no files, as blanks may be left out.
     """
 
     title: str
@@ -38,7 +38,7 @@ class Format:
     package: bool = False
     harmless: frozenset[str] = frozenset()
     harmless_metadata: frozenset[str] = frozenset()
-    records_only: bool = False
+    lists_effort: bool = False
 
 
 FORMATS = {
@@ -51,6 +51,7 @@ FORMATS = {
         package=True,
         harmless=camtrap_dp.HARMLESS,
         harmless_metadata=HARMLESS_METADATA,
+        lists_effort=True,
     ),
     "megadetector": Format(
         "MegaDetector JSON",
@@ -77,7 +78,7 @@ FORMATS = {
         "encounters.xlsx",
         (".xlsx", ".csv"),
         harmless=wildbook.HARMLESS,
-        records_only=True,
+        lists_effort=True,
     ),
     "camtrapr": Format(
         "camtrapR record table",
@@ -86,7 +87,7 @@ FORMATS = {
         "recordTable.csv",
         (".csv",),
         package=True,
-        records_only=True,
+        lists_effort=True,
     ),
     "darwin-core": Format(
         "Darwin Core Archive",
@@ -97,7 +98,7 @@ FORMATS = {
         package=True,
         harmless=darwin_core.HARMLESS,
         harmless_metadata=frozenset({"terms"}),
-        records_only=True,
+        lists_effort=True,
     ),
 }
 

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from fieldstation.core.files import short_hash
 from fieldstation.core.photos import decode_jpeg
-from fieldstation.core.records import Found, Media, Sighting, View
+from fieldstation.core.records import Found, Media, Sighting
 from fieldstation.device.trap.card import Shot
-from fieldstation.device.trap.linking import Animal, Linker, crop_jpeg, shows_people
+from fieldstation.device.trap.linking import Animal, Linker, best_views, shows_people
 from fieldstation.device.trap.models import TrapModels
-from fieldstation.device.trap.scan import Look, rounded
+from fieldstation.device.trap.scan import Look
 from fieldstation.device.trap.shares import Share
 from fieldstation.models.identify.describe import Description
 
@@ -98,18 +98,7 @@ def _media(
 
 def _described(models: TrapModels, encounter: str, number: int, animal: Animal) -> Described:
     first = animal.best[0]
-    glimpses = [one for one in animal.best if (one.private, one.partial) == (first.private, first.partial)]
-    crops = [] if first.private else [crop_jpeg(glimpse) for glimpse in glimpses]
-    views = [
-        View(
-            media=glimpse.shot.key,
-            frame=glimpse.frame,
-            box=rounded(glimpse.box),
-            score=round(glimpse.score, 3),
-            crop_bytes=len(crops[index]) if crops else 0,
-        )
-        for index, glimpse in enumerate(glimpses)
-    ]
+    views, crops = best_views(animal)
     # From the JPEG, so that the server would describe it in just the same way.
     descriptions = tuple(models.describer.describe(decode_jpeg(crop)) for crop in crops)
     record = Sighting(

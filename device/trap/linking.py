@@ -2,31 +2,41 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.photos import Pixels, encode_jpeg, read_photo
+from fieldstation.core.records import PERSON_SHARE_OF_THRESHOLD, View
 from fieldstation.device.trap.card import Shot, wall_time
-from fieldstation.device.trap.scan import Look
+from fieldstation.device.trap.scan import Look, rounded
 from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detections import ANIMAL, PERSON, Boxes, areas, shares_inside
-from fieldstation.models.detect.detector import Detector
 from fieldstation.models.identify.describe import CROP_SIDE
 from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.identify.observation import CROPS_POOLED
 from fieldstation.models.track.tracker import Tracker, TrackerSettings
 
-# A person who is missed has their picture sent, so less evidence is asked for than for an animal.
-PERSON_SHARE_OF_THRESHOLD = 0.6
 BACKGROUND_SHARE = 0.4  # of the largest animal's area
 HIDDEN_SHARE = 0.35  # of a box, covered by a larger animal's
 PART_SHARE = 0.9  # of a box, inside a surer one's
 EDGE = 0.005
 SHORTEST_STEP_S = 0.3  # EXIF counts whole seconds, so the frames of a burst can share a time
+
+
+class Finder(Protocol):
+    """Whatever found the boxes: our detector, or the program whose results are being imported."""
+
+    @property
+    def threshold(self) -> float: ...
+
+    @property
+    def classes(self) -> Sequence[str]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +69,7 @@ class Animal:
     beside: set[int] = field(default_factory=set)  # ids of the animals that shared a frame with it
 
 
-def shows_people(look: Look, detector: Detector) -> bool:
+def shows_people(look: Look, detector: Finder) -> bool:
     scores = look.found.scores[look.found.categories == PERSON]
     return bool((scores >= PERSON_SHARE_OF_THRESHOLD * detector.threshold).any())
 
@@ -67,13 +77,14 @@ def shows_people(look: Look, detector: Detector) -> bool:
 class Linker:
     """Takes the frames of one encounter in order. `animals` then holds what it found, by id."""
 
-    def __init__(self, detector: Detector, embedder: Embedder, gap_s: float) -> None:
+    def __init__(self, detector: Finder, embedder: Embedder, gap_s: float) -> None:
         self.animals: dict[int, Animal] = {}
         self._detector, self._embedder = detector, embedder
         self._tracker = Tracker(TrackerSettings(sure_score=detector.threshold, max_gap_s=gap_s, reach=9))
         self._time_s = -math.inf
 
-    def add(self, look: Look) -> None:
+    def add(self, look: Look, private: bool = False) -> dict[int, int]:
+        """Returns the animal's id for each detection that is taken for one. `private` says that people show."""
         found = look.found
         sure = np.flatnonzero((found.categories == ANIMAL) & (found.scores >= self._detector.threshold))
         boxes, scores = look.shares()[sure], found.scores[sure]
@@ -82,7 +93,7 @@ class Linker:
         kept = ~((inside > PART_SHARE) & (scores[:, None] < np.minimum(scores[None], 0.9))).any(axis=1)
         kept &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         sure, boxes, scores = sure[kept], boxes[kept], scores[kept]
-        ids, private = self._follow(look, boxes, scores), shows_people(look, self._detector)
+        ids, private = self._follow(look, boxes, scores), private or shows_people(look, self._detector)
         decoded_side = max(look.pixels.shape) if look.pixels.shape[1] < look.width else None
         for animal_id, index, box, partial in zip(ids, sure, boxes, _partial(boxes), strict=True):
             animal = self.animals.setdefault(animal_id, Animal())
@@ -101,6 +112,7 @@ class Linker:
             animal.best = sorted([*animal.best, glimpse], key=lambda g: g.worth, reverse=True)[:CROPS_POOLED]
             animal.labels[self._detector.classes[found.classes[index]]] += 1
             animal.beside |= set(ids) - {animal_id}
+        return dict(zip(sure.tolist(), ids, strict=True))
 
     def _follow(self, look: Look, boxes: NDArray[np.floating], scores: NDArray[np.floating]) -> list[int]:
         if len(look.encounter) == 1 and look.frame_rate is None:
@@ -130,6 +142,24 @@ def _partial(boxes: Boxes) -> NDArray[np.bool_]:
         (sizes < largest) | (boxes[:, 2] - boxes[:, 0] < 0.5 * (boxes[:, 3] - boxes[:, 1]))
     )
     return (sizes < BACKGROUND_SHARE * largest) | hidden | cut
+
+
+def best_views(animal: Animal) -> tuple[list[View], list[bytes]]:
+    """With their crops, unless a person is in each."""
+    first = animal.best[0]
+    glimpses = [one for one in animal.best if (one.private, one.partial) == (first.private, first.partial)]
+    crops = [] if first.private else [crop_jpeg(glimpse) for glimpse in glimpses]
+    views = [
+        View(
+            media=glimpse.shot.key,
+            frame=glimpse.frame,
+            box=rounded(glimpse.box),
+            score=round(glimpse.score, 3),
+            crop_bytes=len(crops[index]) if crops else 0,
+        )
+        for index, glimpse in enumerate(glimpses)
+    ]
+    return views, crops
 
 
 def crop_jpeg(glimpse: Glimpse) -> bytes:

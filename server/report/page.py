@@ -17,6 +17,7 @@ from fieldstation.server import effort
 from fieldstation.server.analysis import charts
 from fieldstation.server.analysis.summary import summarise as summarise_species
 from fieldstation.server.catalogue import surveys_of
+from fieldstation.server.coarse import COORDINATE_DECIMALS
 from fieldstation.server.population import plots
 from fieldstation.server.population.default import SurveyEstimate, estimate_survey
 from fieldstation.server.population.survey import Survey
@@ -28,7 +29,6 @@ REPORT, SIGHTINGS = "report.html", "sightings.csv"
 THUMBNAIL_SIDE = 220
 # So that the page stays small enough to send. sightings.csv has everything.
 MAX_INDIVIDUALS, PHOTOS_FOR_EACH, MAX_UNSURE, MAX_FILES_LISTED = 300, 4, 24, 500
-COORDINATE_DECIMALS = 1  # about 11 km: reports get passed on, and poachers read them too
 
 _SIGHTINGS = "SELECT s.*, path FROM sightings AS s JOIN media ON media.key = s.media WHERE live"
 _BAD_TIMES = "media WHERE time_fault IS NOT NULL AND failure IS NULL"

@@ -7,8 +7,8 @@ from sqlite3 import Row
 from fastapi import Response
 
 from fieldstation.core.photos import Pixels, encode_jpeg
+from fieldstation.server.coarse import COORDINATE_DECIMALS
 from fieldstation.server.digest import read_digest
-from fieldstation.server.report.page import COORDINATE_DECIMALS
 from fieldstation.server.report.tables import time_text
 from fieldstation.server.store import StationStore
 from fieldstation.server.web.site import Json, Visit

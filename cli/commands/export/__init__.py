@@ -1,0 +1,1 @@
+"""Write a station in another program's format."""

@@ -1,0 +1,144 @@
+"""From an event's observations to its animals. One that shows in ten frames is still one."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from fieldstation.core.exchange import WHOLE_PICTURE, Event, File, Observation
+from fieldstation.core.records import View
+
+MOST_IN_ONE_ROW = 1000  # a larger flock keeps its count for export, but is this many sightings
+MOST_VIEWS = 3
+UNNAMED_SPECIES = "unnamed"  # for individuals of a source that names no species
+
+
+@dataclass(eq=False)
+class Animal:
+    """`lead` is the observation that says what it is, and `seen` are the positions of all that show it."""
+
+    lead: Observation
+    individual: str = ""
+    seen: list[int] = field(default_factory=list)
+    views: list[View] = field(default_factory=list)
+    crops: list[bytes] = field(default_factory=list)
+    partial: bool = False
+    after_s: float = 0.0
+
+    @property
+    def species(self) -> str:
+        return _species(self.lead) or (UNNAMED_SPECIES if self.individual else "")
+
+    @property
+    def boxed(self) -> bool:
+        return self.views[0].box != WHOLE_PICTURE
+
+
+def _species(one: Observation) -> str:
+    return one.species or one.group
+
+
+def animals_of(event: Event) -> list[Animal]:
+    """Those of the event as a whole if it lists them; otherwise the most that any one frame shows."""
+    whole, on_files = _standing(event)
+    animals = _listed(event, whole) if whole else _counted(event, on_files)
+    _show(event, animals, on_files)
+    files = {file.id: file for file in event.files}
+    for animal in animals:
+        animal.partial = animal.lead.partial
+        alone = sum(other.species == animal.species for other in animals[: MOST_VIEWS + 1]) == 1
+        animal.views = _views(event, files, animal)[: MOST_VIEWS if animal.individual or alone else 1]
+    return animals
+
+
+def _standing(event: Event) -> tuple[list[int], list[int]]:
+    """The positions of the observations that count, by level. A person's word outranks a program's."""
+    said = [(k, one) for k, one in enumerate(event.observations) if one.kind != "unclassified" and one.sure]
+    ruled = {one.files[:1] if one.level == "media" else None for _, one in said if one.by_person}
+    whole = [k for k, one in said if one.level == "event" and (one.by_person or None not in ruled)]
+    on_files = [
+        k
+        for k, one in said
+        if one.level == "media" and one.is_animal and (one.by_person or one.files[:1] not in ruled)
+    ]
+    named = [any(event.observations[k].individual for k in level) for level in (whole, on_files)]
+    outranked = on_files and ruled and None not in ruled
+    return [] if outranked or named == [False, True] else whole, on_files
+
+
+def _listed(event: Event, rows: list[int]) -> list[Animal]:
+    animals, named = [], dict[tuple[str, str], Animal]()
+    for row in rows:
+        if not (one := event.observations[row]).is_animal:
+            continue
+        if one.individual:
+            named.setdefault((_species(one), one.individual), Animal(one, one.individual)).seen.append(row)
+        animals += [Animal(one, seen=[row]) for _ in range(_count(one) - bool(one.individual))]
+    return [*named.values(), *animals]
+
+
+def _count(one: Observation) -> int:
+    return min(one.count, MOST_IN_ONE_ROW)
+
+
+def _counted(event: Event, rows: list[int]) -> list[Animal]:
+    seen = [event.observations[row] for row in rows]
+    names = {_species(one) for one in seen} - {""}
+    in_frames: dict[str, Counter[object]] = defaultdict(Counter)
+    named: dict[tuple[str, str], Animal] = {}
+    leads: dict[str, Observation] = {}
+    for one in seen:
+        # A classifier that is unsure in some frames has not seen a second animal.
+        species = _species(one) or (min(names) if len(names) == 1 else "")
+        in_frames[species][one.files[:1], one.frame] += _count(one)
+        if species == _species(one):
+            leads.setdefault(species, one)
+        if one.individual:
+            named.setdefault((species, one.individual), Animal(one, one.individual))
+    known = Counter(species for species, _ in named)
+    return [*named.values()] + [
+        Animal(leads[species])
+        for species, frames in in_frames.items()
+        for _ in range(max(frames.values()) - known[species])
+    ]
+
+
+def _show(event: Event, animals: list[Animal], rows: list[int]) -> None:
+    """Give each frame's observations to the animals. Without names, the largest goes to the first."""
+    named = {(_species(animal.lead), animal.individual): animal for animal in animals if animal.individual}
+    pools: dict[str, list[Animal]] = defaultdict(list)
+    for animal in sorted(animals, key=lambda animal: (bool(animal.individual), animal.lead.partial)):
+        pools[_species(animal.lead)].append(animal)
+    taken: Counter[object] = Counter()
+    for row in sorted(rows, key=lambda row: -_area(event.observations[row])):
+        one = event.observations[row]
+        species = _species(one) or (min(pools) if len(pools) == 1 else "")
+        if own := named.get((_species(one), one.individual)):
+            own.seen.append(row)
+        pool = pools.get(species, [])
+        frame, count = (species, one.files[:1], one.frame), _count(one) - bool(own)
+        for animal in pool[taken[frame] : taken[frame] + count]:
+            if not animal.individual or (len(pool) == 1 and not own):
+                animal.seen.append(row)
+        taken[frame] += count
+
+
+def _area(one: Observation) -> float:
+    return (one.box[2] - one.box[0]) * (one.box[3] - one.box[1]) if one.box else 0
+
+
+def _views(event: Event, files: dict[str, File], animal: Animal) -> list[View]:
+    """Its boxes, the best first; or else one whole picture. Pictures with people in them come last."""
+    seen = [event.observations[row] for row in animal.seen]
+    usable = {name: file for name, file in files.items() if not file.failure}
+    boxed = [one for one in seen if one.box and one.count == 1 and one.files and one.files[0] in usable]
+    boxed.sort(key=lambda one: (usable[one.files[0]].people, -(one.score or 1) * _area(one) ** 0.5))
+    views = [
+        View(media=usable[one.files[0]].key, frame=one.frame, box=one.box or WHOLE_PICTURE, score=_score(one))
+        for one in boxed
+    ]
+    shown = [usable[name] for one in seen for name in one.files if name in usable] or list(usable.values())
+    file = min(shown or event.files, key=lambda file: file.people)
+    return views or [View(media=file.key, box=WHOLE_PICTURE, score=_score(animal.lead))]
+
+
+def _score(one: Observation) -> float:
+    return 1 if one.score is None else one.score

@@ -1,0 +1,207 @@
+"""What the catalogue now says of each sighting, put into an event's observations."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from sqlite3 import Row
+from typing import Any
+
+from fieldstation.core.exchange import Event, File, Observation
+from fieldstation.core.files import short_hash
+from fieldstation.core.records import Found, Media, Sighting
+from fieldstation.server.exchange.animals import UNNAMED_SPECIES
+from fieldstation.server.stable_ids import GROUP_PREFIX, named_species
+from fieldstation.server.store import StationStore
+
+_KINDS = {"animal": "animal", "person": "human", "vehicle": "vehicle"}
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A sighting's record, and as `facts` the fields of an `Observation` that the catalogue decides."""
+
+    key: str
+    record: Sighting
+    live: bool
+    facts: dict[str, Any]
+    species_id: str | None
+
+
+class Catalogued:
+    def __init__(self, store: StationStore, threshold: float) -> None:
+        self._store, self._threshold = store, threshold
+        self.species: dict[str, str] = dict(map(tuple, store.sql("SELECT id, name FROM species")))
+        rows = store.sql("SELECT * FROM individuals WHERE sightings ORDER BY name IS NULL, rowid").fetchall()
+        self._details = {row["id"]: json.loads(row["details"] or "{}") for row in rows}
+        self._labels, used = {}, Counter[tuple[str, str]]()
+        for row in rows:  # names need not be unique here, but elsewhere they are an animal's id
+            label = row["name"] or row["id"]
+            used[row["species"], label] += 1
+            self._labels[row["id"]] = label if (nth := used[row["species"], label]) == 1 else f"{label}-{nth}"
+        self._resighted = {row["species"] for row in rows if row["sightings"] > 1}
+
+    def sightings(self, device: str, encounter: str) -> list[Standing]:
+        rows = self._store.sql(
+            "SELECT sightings.*, body FROM sightings JOIN entries ON id = entry "
+            "WHERE encounter = ? AND device = ? ORDER BY partial, entry",
+            *(encounter, device),
+        )
+        return [self._standing(row, Sighting.model_validate_json(row["body"])) for row in rows]
+
+    def _standing(self, row: Row, record: Sighting) -> Standing:
+        name, details = self.species.get(row["species"], ""), self._details.get(row["individual"], {})
+        provisional = name.startswith(GROUP_PREFIX) or name == UNNAMED_SPECIES
+        facts = {
+            "species": "" if provisional else name,
+            "group": name if provisional else "",
+            "by_person": bool(name)
+            and not provisional
+            and row["species"] != named_species(record.species or ""),
+            "individual": self._labels.get(row["individual"], ""),
+            "match": None
+            if row["reviewed"] or not row["individual"]
+            else round(min(row["probability"], 1), 3),
+            "flank": row["flank"],
+            "partial": record.partial,
+            "sex": details.get("sex", ""),
+            "life_stage": details.get("age", ""),
+        }
+        return Standing(row["key"], record, bool(row["live"]), facts, row["species"])
+
+    def observations(self, event: Event, media: list[Media], sightings: list[Standing]) -> list[Observation]:
+        """Of an event that a device recorded: each animal once, and then all that was found in each file."""
+        live = [one for one in sightings if one.live]
+        views = {(view.media, view.frame, view.box): one for one in sightings for view in one.record.views}
+        names = {(one.facts["species"], one.facts["group"], one.facts["by_person"]) for one in live}
+        shared = (
+            dict(zip(("species", "group", "by_person"), names.pop(), strict=True)) if len(names) == 1 else {}
+        )
+        seen = [
+            one
+            for file, record in zip(event.files, media, strict=True)
+            for one in self._in_file(event, file, record.found, views, shared if live else None)
+        ]
+        wholes = [self.whole(event, one) for one in live]
+        others = {one.kind for one in seen if one.sure} - {"animal", "blank", "unclassified"}
+        if not (wholes or others):
+            others = {"unclassified" if all(file.failure for file in event.files) else "blank"}
+        span = _span(event)
+        return [
+            *wholes,
+            *(
+                Observation(id=short_hash(event.id, kind), kind=kind, by_person=False, **span)
+                for kind in sorted(others)
+            ),
+            *seen,
+        ]
+
+    def _in_file(
+        self,
+        event: Event,
+        file: File,
+        found: list[Found],
+        views: dict[Any, Standing],
+        shared: dict[str, Any] | None,
+    ) -> Iterator[Observation]:
+        where = {"files": (file.id,), "deployment": event.deployment, "event": event.id, "start": file.time}
+        in_view = {frame for media, frame, _ in views if media == file.key}
+        anything = False
+        for number, one in enumerate(found):
+            sighting = views.get((file.key, one.frame, one.box)) if one.category == "animal" else None
+            if (sighting and not sighting.live) or one.box[0] >= one.box[2] or one.box[1] >= one.box[3]:
+                continue
+            sure, facts = one.score >= self._threshold, {}
+            if sighting:
+                sure, facts = True, sighting.facts | {"sightings": (sighting.key,)}
+            elif one.category == "animal":
+                # Beside a sighting's own box, another is most often its head or back.
+                sure &= shared is not None and one.frame not in in_view
+                facts = shared if sure and shared else {}
+            anything |= sure
+            yield Observation(
+                id=f"{file.id}-{number}",
+                kind=_KINDS[one.category],
+                box=one.box,
+                frame=one.frame,
+                score=one.score,
+                sure=sure,
+                **where | {"by_person": False} | facts,
+            )
+        if not anything and file.key not in {media for (media, _, _), one in views.items() if one.live}:
+            kind = "unclassified" if file.failure else "blank"
+            yield Observation(id=f"{file.id}-{kind}", kind=kind, by_person=False, **where)
+
+    def whole(self, event: Event, sighting: Standing, lead: Observation | None = None) -> Observation:
+        """One animal, at the level of its event. `lead` is an imported observation of it."""
+        ids = {file.key: file.id for file in event.files}
+        files = tuple(dict.fromkeys(ids[view.media] for view in sighting.record.views if view.media in ids))
+        facts = sighting.facts | {"score": sighting.record.views[0].score}
+        if lead:
+            kept = {
+                name: getattr(lead, name)
+                for name in ("sex", "life_stage", "behaviour", "who")
+                if getattr(lead, name)
+            }
+            facts |= {"by_person": lead.by_person, "score": lead.score, **kept}
+        span = _span(event)
+        if span["start"] and len(event.files) == 1:
+            span["end"] = span["start"] + timedelta(seconds=round(sighting.record.after_s))
+        return Observation(id=sighting.key, files=files, sightings=(sighting.key,), **span, **facts)
+
+    def corrected(self, event: Event, sightings: list[Standing]) -> list[Observation]:
+        """An imported event's observations, with what people and the matcher have decided since."""
+        by_key = {one.key: one for one in sightings}
+        said = {one.individual for one in event.observations}, {one.species for one in event.observations}
+        observations = []
+        for one in event.observations:
+            if not one.sightings:
+                observations.append(one)
+                continue
+            alike = defaultdict(list)
+            for sighting in (by_key[key] for key in one.sightings if key in by_key and by_key[key].live):
+                alike[tuple(self._changes(one, sighting, *said).items())].append(sighting.key)
+            for number, (changes, keys) in enumerate(alike.items()):
+                count = one.count if len(keys) == len(one.sightings) else len(keys)
+                name = f"{one.id}-{number}" if number else one.id
+                observations.append(one.changed(id=name, count=count, sightings=tuple(keys), **dict(changes)))
+            if not alike and not any(other.live for other in sightings):
+                blank = {
+                    "species": "",
+                    "group": "",
+                    "individual": "",
+                    "box": None,
+                    "score": None,
+                    "sightings": (),
+                }
+                observations.append(one.changed(kind="blank", by_person=True, who="", count=1, **blank))
+        return observations
+
+    def _changes(
+        self, one: Observation, sighting: Standing, individuals: set[str], species: set[str]
+    ) -> dict[str, Any]:
+        """A row that is in its own format is not given what only the event's other rows say."""
+        facts, changes = sighting.facts, dict[str, Any]()
+        name, old = facts["species"] or facts["group"], one.species or one.group
+        if name.casefold() != old.casefold() and not (one.source and not old and facts["species"] in species):
+            changes |= {"species": facts["species"], "group": facts["group"]}
+            changes |= {"by_person": True, "who": "", "species_score": None} if facts["by_person"] else {}
+        label = facts["individual"]
+        # With no animal seen twice, the matcher's ids are only a numbering of the photos.
+        telling = facts["match"] is None or one.individual or sighting.species_id in self._resighted
+        if (
+            label != one.individual
+            and telling
+            and not (one.source and not one.individual and label in individuals)
+        ):
+            changes |= {name: facts[name] for name in ("individual", "match", "flank")}
+        elif label and label == one.individual and facts["match"] is None:
+            changes["match"] = None
+        return changes
+
+
+def _span(event: Event) -> dict[str, Any]:
+    times = [file.time for file in event.files if file.time]
+    start, end = (times[0], times[-1]) if times else (None, None)
+    return {"level": "event", "deployment": event.deployment, "event": event.id, "start": start, "end": end}

@@ -1,0 +1,241 @@
+"""Logging imported identifications as decisions, so that they outrank the matcher and survive a re-run."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fieldstation.core.exchange import Event
+from fieldstation.core.parallel import batched
+from fieldstation.core.records import Sighting
+from fieldstation.server.decisions import SAME_BOX_IOU, SightingKind, box_iou, decide, newest_decision
+from fieldstation.server.exchange.animals import Animal
+from fieldstation.server.stable_ids import named_species
+from fieldstation.server.store import LISTED, ROWS_PER_COMMIT, StationStore, listed
+
+_MINTED = re.compile(r"A\d{4,}")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a source says of one of the station's sightings.
+
+    With `says` "individual", `match` is a program's probability, or None for a person's word. With "held",
+    the source only shows that it calls the sighting's present individual so.
+    """
+
+    sighting: str
+    says: str  # or "species", or "not_animal"
+    species: str = ""
+    individual: str = ""
+    match: float | None = None
+    flank: str | None = None
+    sex: str = ""
+    who: str = ""
+
+
+def individual_claim(sighting: str, animal: Animal) -> Claim:
+    lead = animal.lead
+    return Claim(
+        sighting, "individual", animal.species, animal.individual, lead.match, lead.flank, lead.sex, lead.who
+    )
+
+
+@dataclass(frozen=True)
+class Joined:
+    """`missed` are animals in files in which the station found none. `unplaced` could be any of several."""
+
+    claims: list[Claim]
+    missed: list[Animal]
+    unplaced: int
+
+
+def join(store: StationStore, event: Event, animals: Sequence[Animal]) -> Joined:
+    """What people say of files that the station has already. Another program's opinion changes nothing."""
+    keys = [file.key for file in event.files]
+    rows = {
+        row["key"]: row
+        for row in store.sql(
+            "SELECT DISTINCT s.*, body, name FROM media CROSS JOIN sightings AS s USING (encounter, device) "
+            "JOIN entries ON entries.id = s.entry LEFT JOIN individuals ON individuals.id = individual "
+            f"WHERE media.key {LISTED} AND +live ORDER BY partial, score DESC",
+            listed(keys),
+        )
+    }
+    if not rows:
+        return Joined([], [animal for animal in animals if animal.lead.by_person], 0)
+    if not animals:
+        return Joined(_rejections(event, rows), [], 0)
+    pairs = _paired(animals, rows)
+    claims = []
+    said = {animal.species for animal in animals if animal.lead.by_person}
+    # If all the animals are of one species, it does not matter which is which.
+    everyone = (
+        min(said)
+        if len(said) == 1 and not any(row["species"] == named_species(min(said)) for row in rows.values())
+        else ""
+    )
+    for key, row in rows.items():
+        animal = pairs.get(key)
+        species = animal.lead.species if animal and animal.lead.by_person else everyone
+        if species and row["species"] != named_species(species):
+            claims.append(Claim(key, "species", species, who=(animal or animals[0]).lead.who))
+        if animal and animal.individual and animal.individual in (row["individual"], row["name"]):
+            claims.append(Claim(key, "held", animal.species, animal.individual))
+        if animal and animal.individual and animal.lead.match is None:
+            claims.append(individual_claim(key, animal))
+    left = [animal for animal in animals if animal.individual and animal.lead.match is None]
+    return Joined(claims, [], len({*left} - {*pairs.values()}))
+
+
+def _rejections(event: Event, rows: dict[str, Any]) -> list[Claim]:
+    """Of sightings all of whose views a person found empty."""
+    empty = {
+        file.key: seen[0].who
+        for file, seen in event.by_file()
+        if seen and all(one.by_person and one.kind in ("blank", "human", "vehicle") for one in seen)
+    }
+    views = {
+        key: {view.media for view in Sighting.model_validate_json(row["body"]).views}
+        for key, row in rows.items()
+    }
+    return [
+        Claim(key, "not_animal", who=empty[min(media)])
+        for key, media in views.items()
+        if media <= empty.keys()
+    ]
+
+
+def _paired(animals: Sequence[Animal], rows: dict[str, Any]) -> dict[str, Animal]:
+    """By name, then by box, and last where only one of each is left."""
+    pairs: dict[str, Animal] = {}
+    for animal in animals:
+        same = (key for key, row in rows.items() if animal.individual in (row["individual"], row["name"]))
+        if animal.individual and (key := next(same, None)):
+            pairs.setdefault(key, animal)
+    overlaps = [
+        (box_iou(view.box, own.box), key, number)
+        for key, row in rows.items()
+        for own in Sighting.model_validate_json(row["body"]).views
+        for number, animal in enumerate(animals)
+        for view in animal.views
+        if animal.boxed and (view.media, view.frame) == (own.media, own.frame)
+    ]
+    for overlap, key, number in sorted(overlaps, reverse=True):
+        if overlap >= SAME_BOX_IOU and animals[number] not in pairs.values():
+            pairs.setdefault(key, animals[number])
+    left = [animal for animal in animals if animal not in pairs.values() and not animal.partial]
+    free = [key for key, row in rows.items() if key not in pairs]
+    free = [key for key in free if not rows[key]["partial"]] or free
+    return pairs | ({free[0]: left[0]} if len(left) == len(free) == 1 else {})
+
+
+class ClaimLog:
+    """One import's decisions are one act in the history, which can be undone.
+
+    Ids like A0007 are any station's, so they mean an animal of this one only where the source `overlaps` it.
+    """
+
+    def __init__(self, store: StationStore, title: str, overlaps: bool) -> None:
+        self._store, self._title, self._overlaps = store, title, overlaps
+        self._anchors: dict[tuple[str, str], str] = {}  # a sighting of each individual, by species and name
+        self._first: int | None = None
+        self.logged = 0
+
+    def log_waiting(self) -> None:
+        """Claims are stored with their events, so those of an import that was stopped are logged too."""
+        store = self._store
+        waiting = store.column("SELECT rowid FROM imported_events WHERE claims IS NOT NULL")
+        for row in waiting:
+            for claim in self._claims(row):
+                if claim.says == "held":
+                    self._anchors.setdefault(_label(claim), claim.sighting)
+        for rows in batched(waiting, ROWS_PER_COMMIT):
+            with store.transaction():
+                before = newest_decision(store)
+                for claim in (claim for row in rows for claim in self._claims(row)):
+                    self._log(claim)
+                store.sql(f"UPDATE imported_events SET claims = NULL WHERE rowid {LISTED}", listed(rows))
+                if newest_decision(store) > before:
+                    self._first = self._first or before + 1
+                    store.sql("UPDATE decisions SET batch = ?1 WHERE id > max(?1, ?2)", self._first, before)
+                    summary = f"Imported {self.logged} identifications from {self._title}"
+                    store.sql("UPDATE decisions SET summary = ? WHERE id = ?", summary, self._first)
+
+    def _claims(self, row: int) -> list[Claim]:
+        stored = self._store.value("SELECT claims FROM imported_events WHERE rowid = ?", row)
+        return [Claim(**claim) for claim in json.loads(stored)]
+
+    def _log(self, claim: Claim) -> None:
+        def say(kind: SightingKind, key: str, other: str | None = None, value: Any = None) -> None:
+            decide(self._store, kind, key, other, value, claim.who[:200] or "import")
+
+        if claim.says != "individual":
+            if claim.says != "held":
+                say(
+                    "species" if claim.says == "species" else "not_animal",
+                    claim.sighting,
+                    value=claim.species or None,
+                )
+                self.logged += 1
+            return
+        row = self._row(claim.sighting)
+        anchor = self._anchors.get(_label(claim)) or self._existing(claim)
+        self._anchors[_label(claim)] = anchor or claim.sighting
+        stays = (
+            anchor is not None
+            and row["individual"] is not None
+            and row["individual"] == self._row(anchor)["individual"]
+        )
+        if anchor == claim.sighting or (row["reviewed"] and (stays or claim.match is not None)):
+            return
+        if row["details"] and not stays:  # a record hangs on one of its animal's photos
+            say("details", claim.sighting)
+            if other := self._member(row["individual"], but=claim.sighting):
+                say("details", other, value=json.loads(row["details"]))
+        stated = {"probability": claim.match, "flank": claim.flank}
+        say(
+            "move" if anchor else "new",
+            claim.sighting,
+            anchor,
+            {k: v for k, v in stated.items() if v is not None} or None,
+        )
+        if not anchor:
+            sex = {"sex": claim.sex.lower()} if claim.sex.lower() in ("female", "male") else {}
+            say("details", claim.sighting, value={"name": claim.individual, **sex})
+        self._store.sql(
+            "UPDATE sightings SET individual = NULL WHERE key = ? AND NOT ?", claim.sighting, stays
+        )
+        self.logged += 1
+
+    def _row(self, sighting: str) -> Any:
+        query = (
+            "SELECT individual, reviewed, details FROM sightings "
+            "LEFT JOIN individuals ON id = individual WHERE key = ?"
+        )
+        return self._store.sql(query, sighting).fetchone()
+
+    def _existing(self, claim: Claim) -> str | None:
+        if _MINTED.fullmatch(claim.individual) and not self._overlaps:
+            return None
+        return self._named.get(_label(claim))
+
+    @cached_property
+    def _named(self) -> dict[tuple[str, str], str | None]:
+        rows = self._store.sql(
+            "SELECT species, name, id FROM individuals WHERE sightings AND name > ''"
+        ).fetchall()
+        return {(species, name): self._member(individual) for species, name, individual in rows}
+
+    def _member(self, individual: str, but: str = "") -> str | None:
+        query = (
+            "SELECT key FROM sightings WHERE live AND individual = ? AND key != ? "
+            "ORDER BY reviewed DESC, partial"
+        )
+        return self._store.value(query, individual, but)
+
+
+def _label(claim: Claim) -> tuple[str, str]:
+    return named_species(claim.species), claim.individual

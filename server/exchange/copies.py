@@ -1,0 +1,91 @@
+"""Copies of the media that go with an export. The originals are only read."""
+
+import io
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from PIL import ExifTags, Image
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.exchange import Event, File, Observation
+from fieldstation.core.files import file_hash
+from fieldstation.core.formats.camtrapr import tags_of
+from fieldstation.core.formats.photo_tags import tag_packet, with_packet
+from fieldstation.core.photos import is_video, read_photo
+from fieldstation.server.exchange.known import CONTENT_KEY_LENGTH
+
+
+@dataclass(frozen=True)
+class Copies:
+    """From `root` into `out`/media. A private export has every file as it is.
+
+    A public one has only photos of animals, encoded afresh with no tag but the time.
+    """
+
+    root: Path
+    out: Path
+    format: str
+    private: bool
+    counts: Counter[str]
+    left_out: Counter[str]
+
+    def added_to(self, events: Iterable[Event]) -> Iterator[Event]:
+        """The events, with the paths of the copies."""
+        for event in events:
+            paths = {file.id: self._copy(file, seen) for file, seen in event.by_file()}
+            files = [
+                file.changed(path=path) if (path := paths.get(file.id)) else file for file in event.files
+            ]
+            yield event.model_copy(update={"files": files})
+
+    def _copy(self, file: File, seen: list[Observation]) -> str | None:
+        kinds = {one.kind for one in seen if one.sure}
+        if not self.private and ("animal" not in kinds or "vehicle" in kinds or file.failure):
+            return None
+        source = self.root / file.name
+        if not self.private and is_video(source):
+            self.left_out["copies of videos, which may hold a position and voices"] += 1
+            return None
+        parts = [
+            part
+            for part in PureWindowsPath(file.name if self.private else file.path).parts
+            if part.strip("./\\")
+        ]
+        parts = parts[parts[:1] == ["media"] :]
+        name = "media/" + ("_" if self.format == "wildbook" else "/").join(parts).replace(":", "")
+        name = name if self.private else str(Path(name).with_suffix(".jpg").as_posix())
+        try:
+            if ".." in source.parts[len(self.root.parts) :] or (
+                len(file.key) == CONTENT_KEY_LENGTH and file_hash(source) != file.key
+            ):
+                raise InputError("another file has its name")
+            self._write(source, self.out / name, file, seen)
+        except (InputError, FileNotFoundError):
+            self.left_out["copies of files that are missing, changed or unreadable"] += 1
+            return None
+        self.counts["copied"] += 1
+        return name
+
+    def _write(self, source: Path, copy: Path, file: File, seen: list[Observation]) -> None:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if self.private:
+            shutil.copyfile(source, copy)
+        else:
+            copy.write_bytes(_bare_jpeg(source, file))
+        if self.format == "camtrapr" and (tags := tags_of(seen)):
+            packet = tag_packet(tags)
+            if not is_video(copy) and (tagged := with_packet(copy.read_bytes(), packet)):
+                copy.write_bytes(tagged)
+            else:
+                Path(f"{copy}.xmp").write_bytes(packet)
+
+
+def _bare_jpeg(source: Path, file: File) -> bytes:
+    exif, buffer = Image.Exif(), io.BytesIO()
+    if file.time:
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"{file.time:%Y:%m:%d %T}"
+    Image.fromarray(read_photo(source)).save(buffer, "JPEG", quality=92, exif=exif)
+    return buffer.getvalue()

@@ -1,0 +1,151 @@
+"""What makes an export fit to publish: no exact position, no name that could give one away, and no people."""
+
+import hmac
+import math
+import re
+import secrets
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any, TypeVar
+
+from fieldstation.core.exchange import About, Dataset, Event, File, Kept, Observation, Setup
+from fieldstation.core.flight import METRES_PER_DEGREE
+from fieldstation.core.formats.exchange_formats import Format
+from fieldstation.core.photos import MEDIA_SUFFIXES
+from fieldstation.server.store import StationStore
+
+PUBLIC_TITLE = "Camera-trap survey"  # a station's folder is often named after its place
+_DECIMAL = re.compile(r"(?<![\d.])\d{1,3}[.,]\d{2,}(?![\d/])")
+_COORDINATE = re.compile(r"(?<!\d)\d{1,3}[.,]\d{3,}|\d\s*°")
+_Item = TypeVar("_Item", bound=Kept)
+
+
+class Pseudonyms:
+    """The same in every export of one station, and not to be guessed from a list of likely names."""
+
+    def __init__(self, store: StationStore) -> None:
+        store.sql("INSERT OR IGNORE INTO notes VALUES ('export_key', ?)", secrets.token_hex(16))
+        self._key = store.note("export_key").encode()
+
+    def of(self, name: str) -> str:
+        return hmac.digest(self._key, name.encode(errors="replace"), "sha256").hex()[:20]
+
+    def of_deployment(self, name: str) -> str:
+        return f"deployment-{self.of(name)[:10]}"
+
+    def of_place(self, name: str) -> str:
+        return f"place-{self.of(name)[:10]}"
+
+
+class Redaction:
+    """Rows are built afresh from what is known to be harmless, so that no unforeseen column can leak."""
+
+    def __init__(self, store: StationStore, format: Format, decimals: int, keeps_paths: bool) -> None:
+        self._names, self._format = Pseudonyms(store), format
+        self._decimals, self._keeps_paths = decimals, keeps_paths
+        self._degrees: list[float] = []
+
+    def dataset(self, data: Dataset) -> Dataset:
+        located = [setup for setup in data.setups.values() if setup.latitude is not None]
+        self._degrees = sorted(abs(part or 0) for one in located for part in (one.latitude, one.longitude))
+        return replace(
+            data,
+            title=PUBLIC_TITLE,
+            setups={public.name: public for public in map(self._setup, data.setups.values())},
+            events=self._events(data.events, data.left_out),
+            sources=list(map(self._about, data.sources)),
+            metadata=self._blurred(
+                {name: value for name, value in data.metadata.items() if name != "spatial"}
+            ),
+            detector=PureWindowsPath(data.detector).name,
+            decimals=self._decimals,
+        )
+
+    def _fresh(self, item: _Item, **fields: Any) -> _Item:
+        extra = {name: cell for name, cell in item.source.items() if name in self._format.harmless}
+        return item.model_copy(update={**fields, "source": {}, "before": None, "extra": extra})
+
+    def _setup(self, setup: Setup) -> Setup:
+        place = {"name": self._names.of_deployment(setup.name), "place": self._names.of_place(setup.place)}
+        if setup.latitude is None or setup.longitude is None:
+            return self._fresh(setup, **place)
+        # Adding 0 turns -0.0, which would tell the side of the equator, into 0.0.
+        latitude, longitude = (
+            round(part, self._decimals) + 0.0 for part in (setup.latitude, setup.longitude)
+        )
+        half_cell_m = METRES_PER_DEGREE / 10**self._decimals / 2
+        reach_m = math.ceil(half_cell_m * math.hypot(1, math.cos(math.radians(latitude))) * 1.01)
+        uncertainty_m = reach_m + (setup.uncertainty_m or 0)
+        return self._fresh(
+            setup, **place, latitude=latitude, longitude=longitude, uncertainty_m=uncertainty_m
+        )
+
+    def _about(self, about: About) -> About:
+        return About(
+            source=self._blurred(
+                {k: v for k, v in about.source.items() if k in self._format.harmless_metadata}
+            ),
+            columns={
+                table: [c for c in names if c in self._format.harmless]
+                for table, names in about.columns.items()
+            },
+        )
+
+    def _blurred(self, value: Any) -> Any:
+        """With any number in its text rounded that is near a coordinate of the survey."""
+        if isinstance(value, dict):
+            return {name: self._blurred(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(self._blurred, value))
+        if isinstance(value, float):
+            return float(self._blurred(repr(value)))
+        return _DECIMAL.sub(self._blurred_number, value) if isinstance(value, str) else value
+
+    def _blurred_number(self, found: re.Match[str]) -> str:
+        number, step = float(found[0].replace(",", ".")), 10**-self._decimals
+        at = bisect_left(self._degrees, number - step)
+        near = at < len(self._degrees) and self._degrees[at] <= number + step
+        return f"{number:.{self._decimals}f}" if near else found[0]
+
+    def _events(self, events: Iterable[Event], left_out: Counter[str]) -> Iterator[Event]:
+        for event in events:
+            deployment = self._names.of_deployment(event.deployment)
+            files = {file.id: self._file(file, deployment) for file in event.files if not file.people}
+            left_out["files that may show people"] += sum(
+                file.people and file.path != "" for file in event.files
+            )
+            name = self._names.of(f"{event.deployment}/{event.id}")
+            observations = [
+                self._observation(one, files, deployment, name)
+                for one in event.observations
+                if one.kind != "human"
+                and not one.servicing
+                and (one.level == "event" or files.keys() & one.files)
+            ]
+            yield Event(id=name, deployment=deployment, files=list(files.values()), observations=observations)
+
+    def _file(self, file: File, deployment: str) -> File:
+        name, suffix = self._names.of(file.key), PureWindowsPath(file.path).suffix.lower()
+        path = f"{deployment}/{name}{suffix if suffix in MEDIA_SUFFIXES else '.jpg'}"
+        if not file.path or (self._keeps_paths and not _COORDINATE.search(file.path)):
+            path = file.path
+        failure = file.failure and "it could not be read"  # the cause may quote a path
+        return self._fresh(file, id=name, path=path, deployment=deployment, event="", failure=failure)
+
+    def _observation(
+        self, one: Observation, files: dict[str, File], deployment: str, event: str
+    ) -> Observation:
+        return self._fresh(
+            one,
+            id=self._names.of(f"{event}/{one.id}"),
+            files=tuple(files[name].id for name in one.files if name in files),
+            deployment=deployment,
+            event=event,
+            who="",
+            tags="",
+            behaviour=self._blurred(one.behaviour),
+            individual=self._blurred(one.individual),
+        )

@@ -1,0 +1,250 @@
+"""A station as a `Dataset`: its deployments, and its events one at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone
+from itertools import accumulate, groupby
+from sqlite3 import Row
+from typing import TypeVar
+
+from fieldstation.core.exchange import About, Dataset, Event, File, Observation, Setup
+from fieldstation.core.files import short_hash
+from fieldstation.core.progress import progress
+from fieldstation.core.records import Deployment, Media
+from fieldstation.server.effort import NO_FILES, Effort, efforts
+from fieldstation.server.exchange.catalogued import Catalogued
+from fieldstation.server.exchange.storing import SETUPS, stored_event
+from fieldstation.server.ingest import IMPORT_DEVICE
+from fieldstation.server.placing import local_time
+from fieldstation.server.report.summary import STANDING_FAILURES
+from fieldstation.server.store import StationStore
+
+_HIGHEST_THRESHOLD = 0.5
+_SHORTEST_BREAK = timedelta(days=1)
+_PLAIN_ID = re.compile(r"[\w.:-]+")
+_Item = TypeVar("_Item", File, Observation)
+# Files that failed on a device share one encounter, and have nothing to do with each other.
+_EVENT = f"iif(failure IS NULL OR device = '{IMPORT_DEVICE}', encounter, key)"
+_FILES = f"""
+    SELECT key, entry, device, encounter, path, deployment, time, utc_offset_s, {_EVENT} AS event,
+        coalesce(deployment, camera) AS at, min(time) OVER (PARTITION BY {_EVENT}) AS first
+    FROM media WHERE failure IS NULL OR key IN (SELECT key {STANDING_FAILURES})
+    ORDER BY at, first, event, time, path
+"""
+
+
+def read_station(store: StationStore, format: str) -> Dataset:
+    """For writing as `format`: what was imported in that format still has its rows."""
+    imports = store.sql("SELECT * FROM imports ORDER BY id").fetchall()
+    abouts = [About.model_validate_json(row["about"]) for row in imports]
+    # A device does not send its detector's threshold, but every box from there up made a sighting.
+    lowest = store.value("SELECT min(score) FROM sightings WHERE device != ?", IMPORT_DEVICE)
+    own = min(lowest or 1, _HIGHEST_THRESHOLD)
+    stated = [about.threshold for about in abouts if about.threshold is not None]
+    reader = _Reader(store, format, imports, own)
+    species = [*reader.catalogued.species.values(), *(name for about in abouts for name in about.species)]
+    return Dataset(
+        title=store.folder.resolve().name,
+        setups={setup.name: setup for setups in reader.setups.values() for setup in setups},
+        events=reader.events(),
+        species=sorted(set(species)),
+        detector=" and ".join(
+            [
+                *(["Fieldstation"] if lowest or not stated else []),
+                *{about.detector for about in abouts} - {""},
+            ]
+        ),
+        threshold=min([*stated, own] if lowest or not stated else stated),
+        sources=[about for row, about in zip(imports, abouts, strict=True) if row["format"] == format],
+    )
+
+
+class _Reader:
+    def __init__(self, store: StationStore, format: str, imports: list[Row], threshold: float) -> None:
+        self._store, self._format = store, format
+        self.catalogued = Catalogued(store, threshold)
+        self._formats = {row["id"]: row["format"] for row in imports}
+        # Two sources may use the same ids.
+        self._used: set[tuple[type, str]] | None = set() if len(imports) > 1 else None
+        imported = defaultdict(list)
+        for row in imports:
+            for setup in SETUPS.validate_json(row["setups"]):
+                imported[setup.name].append(
+                    setup if row["format"] == format else setup.model_copy(update={"source": {}})
+                )
+        self.setups = _setups(efforts(store), imported)
+
+    def events(self) -> Iterator[Event]:
+        rows = progress(self._store.sql(_FILES), "Exporting", self._store.value("SELECT count(*) FROM media"))
+        for _, group in groupby(rows, lambda row: (row["at"], row["event"])):
+            files = list(group)
+            setup = self._setup_of(files[0])
+            yield (self._imported if files[0]["device"] == IMPORT_DEVICE else self._recorded)(files, setup)
+
+    def _setup_of(self, row: Row) -> Setup:
+        setups = self.setups.get(row["at"]) or [Setup(name=row["at"], place=row["at"])]
+        begun = [one for one in setups if one.start and row["time"] and one.start.timestamp() <= row["time"]]
+        return (begun or setups)[-1]
+
+    def _recorded(self, rows: list[Row], setup: Setup) -> Event:
+        bodies = (self._store.value("SELECT body FROM entries WHERE id = ?", row["entry"]) for row in rows)
+        media = list(map(Media.model_validate_json, bodies))
+        files = [
+            File(
+                id=row["key"],
+                key=row["key"],
+                path=row["path"],
+                name=row["path"],
+                **{
+                    name: getattr(one, name)
+                    for name in ("width", "height", "frame_rate", "failure", "people")
+                },
+                deployment=setup.name,
+                time=_zoned(
+                    row["time"] and local_time(row["time"], row["utc_offset_s"]), row["utc_offset_s"]
+                ),
+            )
+            for row, one in zip(rows, media, strict=True)
+        ]
+        event = Event(id=rows[0]["event"], deployment=setup.name, files=files)
+        keys = {file.key for file in files}
+        sightings = self.catalogued.sightings(rows[0]["device"], rows[0]["encounter"])
+        sightings = [one for one in sightings if one.record.views[0].media in keys]
+        return event.model_copy(
+            update={"observations": self.catalogued.observations(event, media, sightings)}
+        )
+
+    def _imported(self, rows: list[Row], setup: Setup) -> Event:
+        encounter, keys = rows[0]["encounter"], {row["key"] for row in rows}
+        event = stored_event(self._store, encounter) or Event(id=encounter, deployment=setup.name, files=[])
+        origin = self._store.value("SELECT import FROM imported_events WHERE encounter = ?", encounter)
+        same = self._formats.get(origin) == self._format
+        here = [
+            file
+            for file in event.files
+            if (short_hash(IMPORT_DEVICE, file.key) if file.failure else file.key) in keys
+        ]
+        files = {file.id: self._file(file, setup, same, encounter) for file in here}
+        is_first = bool(here) and (here[0] is event.files[0] or not self._holds(event.files[0], encounter))
+        observations = [
+            self._observation(one, files, setup, same, event.id, encounter)
+            for one in event.observations
+            if (one.files[0] in files if one.files else is_first)
+        ]
+        event = Event(
+            id=event.id, deployment=setup.name, files=list(files.values()), observations=observations
+        )
+        sightings = self.catalogued.sightings(IMPORT_DEVICE, encounter)
+        observations = self.catalogued.corrected(event, sightings)
+        # Animals with no row of their own: found since, or counted from the files in another format.
+        leads = {key: one for one in observations for key in one.sightings}
+        told = {key for one in observations if same or one.level == "event" for key in one.sightings}
+        untold = [
+            one for one in sightings if one.live and one.key not in told and one.record.views[0].media in keys
+        ]
+        if untold and not same:
+            observations = [
+                one for one in observations if one.level == "media" or one.sightings or one.kind != "animal"
+            ]
+        observations += [self.catalogued.whole(event, one, leads.get(one.key)) for one in untold]
+        return event.model_copy(update={"observations": observations})
+
+    def _holds(self, file: File, encounter: str) -> bool:
+        return bool(
+            self._store.value("SELECT 1 FROM media WHERE key = ? AND encounter = ?", file.key, encounter)
+        )
+
+    def _file(self, file: File, setup: Setup, same: bool, encounter: str) -> File:
+        file = self._placed(file, setup, same, {"time": file.time})
+        return self._distinct(file, same, file.key, encounter)
+
+    def _observation(
+        self, one: Observation, files: dict[str, File], setup: Setup, same: bool, event: str, encounter: str
+    ) -> Observation:
+        own = [files[name] for name in one.files if name in files]
+        one = self._placed(one, setup, same, {"start": one.start, "end": one.end})
+        implied = {"start": one.start or next((file.time for file in own), None), "event": one.event or event}
+        one = one.model_copy(
+            update=implied
+            | {"before": one.before and one.before.model_copy(update={"event": implied["event"]})}
+        )
+        one = one.changed(files=tuple(file.id for file in own))
+        return self._distinct(
+            one, same, short_hash(files and next(iter(files.values())).key, one.id), encounter
+        )
+
+    def _placed(self, item: _Item, setup: Setup, same: bool, times: dict[str, datetime | None]) -> _Item:
+        """On the deployment's clock, which changes no row; then with any correction of it, which does."""
+        local = {name: _zoned(moment, setup.utc_offset_s, keep=True) for name, moment in times.items()}
+        item = item.model_copy(
+            update={**local, "deployment": item.deployment or setup.name, **({} if same else {"source": {}})}
+        )
+        shift = timedelta(seconds=setup.clock_shift_s)
+        return item.changed(
+            deployment=setup.name, **{name: moment and moment + shift for name, moment in local.items()}
+        )
+
+    def _distinct(self, item: _Item, same: bool, plain: str, encounter: str) -> _Item:
+        name = item.id if same or _PLAIN_ID.fullmatch(item.id) else plain
+        if self._used is not None:
+            name = f"{name}-{encounter[:8]}" if (type(item), name) in self._used else name
+            self._used.add((type(item), name))
+        return item.changed(id=name)
+
+
+def _zoned(moment: datetime | None, offset_s: int | None, keep: bool = False) -> datetime | None:
+    """At the offset. If none is known, with no zone, unless it has one of its own to `keep`."""
+    if moment is None or offset_s is None:
+        return moment if keep or moment is None else moment.replace(tzinfo=None)
+    zone = timezone(timedelta(seconds=offset_s))
+    return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def _setups(found: list[Effort], imported: dict[str, list[Setup]]) -> dict[str, list[Setup]]:
+    """By the station's name for them, in order of time. A second period under one name gets a number."""
+    periods: dict[str, dict[datetime | None, list[Effort]]] = defaultdict(dict)
+    for effort in found:
+        # A camera whose card never came would pass for one that saw nothing.
+        if effort.source != NO_FILES or any(one.source for one in imported[effort.deployment.name]):
+            periods[effort.deployment.name].setdefault(effort.deployment.start, []).append(effort)
+    setups: dict[str, list[Setup]] = defaultdict(list)
+    for name, by_start in periods.items():
+        for number, start in enumerate(
+            sorted(by_start, key=lambda start: start.timestamp() if start else 0), 1
+        ):
+            setup = _setup(by_start[start], imported[name])
+            setups[name].append(setup.changed(name=name if number == 1 else f"{name}-{number}"))
+    return setups
+
+
+def _setup(found: list[Effort], imported: list[Setup]) -> Setup:
+    deployment = next(
+        (one.deployment for one in found if one.deployment.latitude is not None), found[0].deployment
+    )
+    facts = {name: getattr(deployment, name) for name in Deployment.model_fields}
+    spells = sorted(spell for effort in found for spell in effort.worked)
+    reached = list(accumulate((end for _, end in spells), max))
+    gaps = ((end, start) for end, (start, _) in zip(reached, spells[1:], strict=False))
+    implied = {"breaks": tuple(gap for gap in gaps if gap[1] - gap[0] >= _SHORTEST_BREAK)}
+    if spells:
+        stated = spells[0][0].utcoffset()
+        offset_s = (
+            int(stated.total_seconds())
+            if stated and deployment.utc_offset_s is None
+            else deployment.utc_offset_s
+        )
+        facts |= {
+            "start": deployment.start or spells[0][0],
+            "end": deployment.end or reached[-1],
+            "utc_offset_s": offset_s,
+        }
+    alike = [one for one in imported if one.start == deployment.start] or imported
+    if not alike:
+        return Setup(**facts, **implied)
+    unstated = {
+        name: facts[name] for name in ("start", "end", "utc_offset_s") if getattr(alike[-1], name) is None
+    }
+    return (
+        alike[-1].model_copy(update=unstated | {"clock_shift_s": deployment.clock_shift_s}).changed(**facts)
+    )

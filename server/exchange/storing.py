@@ -1,0 +1,303 @@
+"""Adding imported events to a station.
+
+Each becomes the records that a device would have sent, and is also kept as it came, for export. Its encounter
+is the hash of its content, so importing it again adds nothing and a changed one replaces it.
+"""
+
+import json
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pydantic import TypeAdapter
+
+from fieldstation.core import wire
+from fieldstation.core.exchange import About, Event, File, Setup
+from fieldstation.core.files import short_hash
+from fieldstation.core.records import Camera, Deployment, Media, Record, Sighting, Stamp, Worked
+from fieldstation.server.exchange.animals import Animal
+from fieldstation.server.exchange.claims import Claim, individual_claim, join
+from fieldstation.server.exchange.known import Known
+from fieldstation.server.ingest import IMPORT_DEVICE, ingest_entries, sighting_key
+from fieldstation.server.store import LISTED, StationStore, listed
+
+SETUPS = TypeAdapter(list[Setup])
+_LONGEST_SPELL_S = 9e7  # that one `Worked` can hold
+_NO_BOOT = Stamp(boot=IMPORT_DEVICE, uptime_s=0)
+_MOST_BESIDE = 50
+
+
+@dataclass
+class Prepared:
+    """An event whose files have their keys. `known` are those of them that the station had."""
+
+    event: Event
+    known: Mapping[str, Known]
+    pictured: bool  # some of its files are at hand
+    encounter: str = ""
+    animals: list[Animal] = field(default_factory=list)
+
+
+def stored_event(store: StationStore, encounter: str) -> Event | None:
+    packed = store.value("SELECT event FROM imported_events WHERE encounter = ?", encounter)
+    return Event.model_validate_json(zlib.decompress(packed)) if packed else None
+
+
+class Import:
+    """One import into a station. `counts` tells what became of its events."""
+
+    def __init__(
+        self, store: StationStore, format: str, name: str, about: About, setups: list[Setup]
+    ) -> None:
+        self._store, self._format = store, format
+        self.counts: Counter[str] = Counter()
+        self._entries: dict[str, list[wire.Entry]] = defaultdict(list)
+        self._last_seq: dict[str, int] = {}
+        listing = SETUPS.dump_json(setups, exclude_defaults=True).decode()
+        query = "INSERT INTO imports VALUES (NULL, ?, ?, ?, ?)"
+        self._id = store.sql(
+            query, format, name, about.model_dump_json(exclude_defaults=True), listing
+        ).lastrowid
+
+    def announce(self, cameras: Mapping[str, list[Setup]], worked_anyway: Callable[[str], bool]) -> None:
+        """Say where cameras stood. Their other periods stay, and saying nothing erases nothing."""
+        store = self._store
+        before = {
+            kind.kind: {
+                one.key: kind.model_validate(one.body)
+                for one in store.records(kind.kind)
+                if one.device == IMPORT_DEVICE
+            }
+            for kind in (Camera, Worked)
+        }
+        with store.transaction():
+            for name, setups in cameras.items():
+                old = before[Camera.kind].get(name)
+                deployments = _updated(old.deployments if isinstance(old, Camera) else [], setups)
+                records: dict[str, Record] = {name: Camera(deployments=deployments)}
+                if (
+                    worked_anyway(name)
+                    or any(setup.breaks for setup in setups)
+                    or f"{name}/0" in before[Worked.kind]
+                ):
+                    records |= _worked(name, deployments, setups, before[Worked.kind])
+                for key, record in records.items():
+                    if before[record.kind].get(key) != record:
+                        self._put(IMPORT_DEVICE, key, record)
+            self._flush()
+
+    def is_new(self, one: Prepared) -> bool:
+        """Sets its encounter. An event that came with its pictures before is not replaced by one without."""
+        digest = short_hash(
+            self._format, one.event.model_dump_json(exclude_defaults=True, exclude=_OF_PICTURES)
+        )
+        one.encounter = f"{digest}{'p' if one.pictured else ''}"
+        query = "UPDATE imported_events SET import = ? WHERE encounter IN (?, ?)"
+        had = one.known and self._store.sql(query, self._id, one.encounter, f"{digest}p").rowcount
+        self.counts["unchanged"] += bool(had)
+        return not had
+
+    def is_own(self, known: Known | None) -> bool:
+        """A file that came in this format before is replaced. To any other, only people's words are added."""
+        return known is None or known.format == self._format
+
+    def add(self, batch: Iterable[Prepared]) -> None:
+        with self._store.transaction():
+            replaced: set[str] = set()
+            for one in batch:
+                if all(self.is_own(one.known.get(file.key)) for file in one.event.files):
+                    replaced |= {known.encounter for known in one.known.values()}
+                    self._keep(one)
+                else:
+                    self._join(one)
+            self._flush()
+            for encounter in replaced:
+                self._forget_if_unused(encounter)
+
+    def finish(self) -> None:
+        """Earlier imports that this one has wholly replaced are forgotten."""
+        with self._store.transaction():
+            self._store.sql(
+                "DELETE FROM imports WHERE NOT EXISTS "
+                "(SELECT 1 FROM imported_events WHERE import = imports.id AND event IS NOT NULL)"
+            )
+
+    def _keep(self, one: Prepared) -> None:
+        event = one.event
+        for file in event.files:
+            self._put(IMPORT_DEVICE, file.key, _media(file, one.encounter))
+        keys = self._put_sightings(IMPORT_DEVICE, one.encounter, event.files[0].key, one.animals)
+        shown = defaultdict(list)
+        for animal, key in keys.items():
+            for row in animal.seen:
+                shown[row].append(key)
+        observations = [
+            seen.model_copy(update={"sightings": tuple(shown[row])}) if row in shown else seen
+            for row, seen in enumerate(event.observations)
+        ]
+        # What has not changed is not said again, or it would undo what people have corrected here since.
+        earlier = (
+            stored_event(self._store, encounter)
+            for encounter in {known.encounter for known in one.known.values()}
+        )
+        said = {
+            (key, seen.individual)
+            for old in earlier
+            if old
+            for seen in old.observations
+            for key in seen.sightings
+        }
+        claims = [
+            individual_claim(key, animal)
+            for animal, key in keys.items()
+            if animal.individual and (key, animal.individual) not in said
+        ]
+        body = event.model_copy(update={"observations": observations}).model_dump_json(exclude_defaults=True)
+        self._remember(one.encounter, zlib.compress(body.encode(), 1), claims)
+        self.counts["replaced" if one.known else "new"] += 1
+
+    def _join(self, one: Prepared) -> None:
+        joined = join(self._store, one.event, one.animals)
+        claims = list(joined.claims)
+        for animal in joined.missed:
+            media = animal.views[0].media
+            device, encounter = self._store.sql(
+                "SELECT device, encounter FROM media WHERE key = ?", media
+            ).fetchone()
+            animal.views = [view for view in animal.views if view.media == media]
+            (key,) = self._put_sightings(
+                device, encounter, short_hash(media, joined.missed.index(animal)), [animal]
+            ).values()
+            claims += [individual_claim(key, animal)] if animal.individual else []
+        self._remember(one.encounter, None, claims)
+        self.counts.update(joined=1, unplaced=joined.unplaced)
+
+    def _remember(self, encounter: str, packed: bytes | None, claims: list[Claim]) -> None:
+        waiting = json.dumps(list(map(vars, claims))) if claims else None
+        self._store.sql(
+            "INSERT OR REPLACE INTO imported_events VALUES (?, ?, ?, ?)", encounter, self._id, packed, waiting
+        )
+
+    def _forget_if_unused(self, encounter: str) -> None:
+        if old := stored_event(self._store, encounter):
+            keys = listed(file.key for file in old.files)
+            if not self._store.value(
+                f"SELECT 1 FROM media WHERE key {LISTED} AND encounter = ?", keys, encounter
+            ):
+                self._store.sql("DELETE FROM imported_events WHERE encounter = ?", encounter)
+
+    def _put_sightings(
+        self, device: str, encounter: str, base: str, animals: list[Animal]
+    ) -> dict[Animal, str]:
+        """Returns their keys in the catalogue, which stay the same when a source is corrected."""
+        keys = [f"{IMPORT_DEVICE}-{base}-{number}" for number in range(len(animals))]
+        for key, animal in zip(keys, animals, strict=True):
+            record = Sighting(
+                encounter=encounter,
+                views=animal.views,
+                species=animal.species or None,
+                partial=animal.partial,
+                boxed=animal.boxed,
+                beside=[
+                    other
+                    for other in keys[:_MOST_BESIDE]
+                    if other != key and _met(animal, animals[keys.index(other)])
+                ],
+                after_s=animal.after_s,
+            )
+            self._put(device, key, record, b"".join(animal.crops))
+        return {animal: sighting_key(device, key) for key, animal in zip(keys, animals, strict=True)}
+
+    def _put(self, device: str, key: str, record: Record, blob: bytes = b"") -> None:
+        if device not in self._last_seq:
+            query = (
+                "SELECT max(seq) FROM entries "
+                "WHERE stream = (SELECT id FROM streams WHERE device = ? AND epoch = ?)"
+            )
+            self._last_seq[device] = self._store.value(query, device, IMPORT_DEVICE) or 0
+        chunks, first = wire.chunks_of(blob), self._last_seq[device] + 1
+        body = record.model_dump_json(exclude_defaults=True)
+        self._entries[device] += [
+            wire.Entry(seq=first, kind=record.kind, key=key, body=body, parts=len(chunks)),
+            *(
+                wire.Entry(seq=seq, kind=wire.CHUNK, data=chunk)
+                for seq, chunk in enumerate(chunks, first + 1)
+            ),
+        ]
+        self._last_seq[device] = first + len(chunks)
+
+    def _flush(self) -> None:
+        for device, entries in self._entries.items():
+            ingest_entries(self._store, device, IMPORT_DEVICE, entries)
+        self._entries.clear()
+
+
+# What only its pictures tell of an event.
+_OF_PICTURES = {"files": {"__all__": {"name", "width", "height"}}}
+
+
+def _met(one: Animal, other: Animal) -> bool:
+    """Whether they are two animals for certain."""
+    frames = {(view.media, view.frame) for view in one.views}
+    return one.lead.level == "event" or any((view.media, view.frame) in frames for view in other.views)
+
+
+def _media(file: File, encounter: str) -> Media:
+    return Media(
+        camera=file.deployment,
+        path=file.name,
+        encounter=encounter,
+        taken=file.time,
+        width=file.width,
+        height=file.height,
+        frame_rate=file.frame_rate,
+        people=file.people,
+        failure=file.failure,
+    )
+
+
+def _updated(old: list[Deployment], setups: list[Setup]) -> list[Deployment]:
+    new = [Deployment(**{name: getattr(setup, name) for name in Deployment.model_fields}) for setup in setups]
+    dated = [(one.start, one.end) for one in new if one.start and one.end]
+    if old and not dated and (any(one.start for one in old) or all(one.latitude is None for one in new)):
+        return old
+    apart = (
+        one
+        for one in old
+        if one.start and one.end and all(one.end <= start or end <= one.start for start, end in dated)
+    )
+    return sorted(
+        {*new, *apart}, key=lambda one: (one.start.timestamp() if one.start else 0, one.model_dump_json())
+    )
+
+
+def _worked(
+    name: str, deployments: list[Deployment], setups: list[Setup], before: Mapping[str, Record]
+) -> dict[str, Record]:
+    """The camera's working time, where its files cannot show it. Left-over spells are emptied."""
+    breaks = {(setup.start, setup.end): setup.breaks for setup in setups}
+    spells = [
+        spell
+        for one in deployments
+        if one.start and one.end
+        for spell in _spells(one.start, one.end, breaks.get((one.start, one.end), ()))
+    ]
+    while spells and f"{name}/{len(spells)}" in before:
+        spells.append((spells[0][0], 0))
+    return {
+        f"{name}/{number}": Worked(camera=name, until=until, stamp=_NO_BOOT, duration_s=duration_s)
+        for number, (until, duration_s) in enumerate(spells)
+    }
+
+
+def _spells(
+    start: datetime, end: datetime, breaks: Iterable[tuple[datetime, datetime]]
+) -> Iterator[tuple[datetime, float]]:
+    end = min(end, datetime.now(end.tzinfo).replace(hour=0, minute=0, second=0, microsecond=0))
+    for stop, resume in (*breaks, (end, end)):
+        while (length_s := min((min(stop, end) - start).total_seconds(), _LONGEST_SPELL_S)) > 0:
+            start += timedelta(seconds=length_s)
+            yield start, length_s
+        start = max(start, resume)

@@ -1,0 +1,269 @@
+"""Bringing another program's records into a station."""
+
+import tempfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from filelock import FileLock
+from pydantic import Field
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.exchange import About, Event, File, Item, Observation, Setup
+from fieldstation.core.files import file_hash, short_hash
+from fieldstation.core.formats.camtrapr import read_stations
+from fieldstation.core.formats.exchange_formats import format_named
+from fieldstation.core.parallel import batched
+from fieldstation.core.photos import is_users
+from fieldstation.core.progress import notice, progress
+from fieldstation.core.settings import Settings
+from fieldstation.device.trap.card import MAX_FILES_IN_ENCOUNTER
+from fieldstation.device.trap.settings import CardSettings
+from fieldstation.server.catalogue import refresh_catalogue
+from fieldstation.server.exchange.animals import animals_of
+from fieldstation.server.exchange.claims import ClaimLog
+from fieldstation.server.exchange.known import Known, KnownFiles
+from fieldstation.server.exchange.public import Pseudonyms
+from fieldstation.server.exchange.staging import Stage
+from fieldstation.server.exchange.storing import Import, Prepared
+from fieldstation.server.ingest import name_key
+from fieldstation.server.placing import camera_deployments
+from fieldstation.server.report.page import write_report
+from fieldstation.server.report.summary import Summary
+from fieldstation.server.store import StationStore
+from fieldstation.workflows.import_files import Locator, shared_folders
+from fieldstation.workflows.import_pictures import Pictures
+
+EVENTS_PER_COMMIT = 200
+MOST_UNPACKED = 1000  # times a zip file's own size
+
+
+class ImportSettings(Settings):
+    media: Path | None = None  # the folder that the source's paths start from; by default, its own
+    deployments: Path | None = None  # a table, whose rows outrank the source's
+    name_pattern: str | None = None
+    encounter_gap_s: Annotated[float, Field(gt=0)] = 60
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None  # for MegaDetector's scores
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`counts` are of the source, and `summary` of the whole station."""
+
+    counts: dict[str, int]
+    summary: Summary
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"imported": self.counts, **self.summary.as_dict()}
+
+
+def import_records(
+    format: str, path: Path | str, station: Path | str, settings: ImportSettings | None = None
+) -> Imported:
+    """Add a file, folder or zip file in `format` to `station`, identify its animals and write the report.
+
+    The source and its media are only read. It is read whole before anything is stored, and what the station
+    has already is not doubled.
+    """
+    path, settings = Path(path), settings or ImportSettings()
+    if not path.exists() or (settings.media and not settings.media.is_dir()):
+        raise InputError(f"{settings.media if path.exists() else path}: no such file or folder.")
+    if settings.threshold is not None and format != "megadetector":
+        raise InputError("A threshold applies only to MegaDetector's scores.")
+    with tempfile.TemporaryDirectory(prefix="fieldstation-") as scratch:
+        source = _unpacked(path, Path(scratch, "source")) if path.suffix.lower() == ".zip" else path
+        stage = Stage(Path(scratch, "stage.sqlite"), path)
+        with closing(stage.db):
+            reading = _Reading(format, source, settings, stage)
+            store = StationStore(Path(station))
+            with FileLock(store.folder / "import.lock"):
+                pictures = Pictures(store, settings.encounter_gap_s)
+                counts = _Storing(store, format, path.name, reading, pictures).run()
+    refresh_catalogue(store, lambda: pictures.describer)
+    return Imported(counts, write_report(store))
+
+
+def _unpacked(path: Path, folder: Path) -> Path:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(one.file_size for one in archive.infolist()) > MOST_UNPACKED * path.stat().st_size:
+                raise ValueError(f"it unpacks to over {MOST_UNPACKED} times its size")
+            folder.mkdir()
+            archive.extractall(folder)
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
+        raise InputError(f"{path}: the zip file cannot be unpacked: {error}.") from None
+    inside = [one for one in folder.iterdir() if is_users(one.name)]
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+
+
+class _Reading:
+    """A source, read into `stage`."""
+
+    def __init__(self, format: str, source: Path, settings: ImportSettings, stage: Stage) -> None:
+        self.stage, self.about, self.setups = stage, About(), list[Setup]()
+        self.counts = {"files": 0, "observations": 0}
+        self._species: set[str] = set()
+        self._shared: list[str] | None = None
+        card = CardSettings(deployments=settings.deployments, name_pattern=settings.name_pattern)
+        self._listed = read_stations(settings.deployments)[1] if settings.deployments else []
+        options = {} if settings.threshold is None else {"threshold": settings.threshold}
+        for item in progress(format_named(format).read(source, **options), "Reading"):
+            self._take(item)
+        if not self.counts["files"] + self.counts["observations"]:
+            raise InputError(f"{source}: it holds no records.")
+        self.about = self.about.model_copy(update={"species": sorted(self._species - {""})})
+        root = settings.media or (source if source.is_dir() else source.parent)
+        if format == "wildbook" and not settings.media and (root / "media").is_dir():
+            root /= "media"  # as we export it
+        self.locator = Locator(root, self._shared or (), card, searches=settings.media is not None)
+        stage.amend_files(self.locator.located)
+        if settings.media and self.locator.counts["absent"] and not self.locator.counts["found"]:
+            raise InputError(
+                f"{settings.media}: none of the files that {source.name} names is in this folder."
+            )
+        self.events = stage.gather(settings.encounter_gap_s, MAX_FILES_IN_ENCOUNTER)
+
+    def _take(self, item: Item) -> None:
+        if isinstance(item, Observation):
+            self.counts["observations"] += self.stage.add_observation(item)
+            self._species.add(item.species or item.group)
+        elif isinstance(item, File):
+            self.counts["files"] += self.stage.add_file(item) and bool(item.path)
+            self._shared = shared_folders(self._shared, item.path) if item.path else self._shared
+        elif isinstance(item, Setup):
+            self.setups.append(item)
+        else:
+            self.about = item
+
+    def cameras(self) -> dict[str, list[Setup]]:
+        """The user's table outranks the source. A row that no file claims is a camera too."""
+        cameras: dict[str, list[Setup]] = defaultdict(list)
+        for setup in self.setups:
+            cameras[setup.name].append(setup)
+        card, rows = self.locator.card, {(one.name, one.start, one.end): one for one in self._listed}
+        for name in {*cameras, *self.stage.deployments()}:
+            if listed := card.cameras.get(name) or card.listed(name):
+                card.cameras[name] = listed
+        for name, listed in (card.unmet_cameras() | card.cameras).items():
+            if listed:
+                cameras[name] = [rows[one.name, one.start, one.end] for one in listed]
+        return cameras
+
+
+class _Storing:
+    def __init__(
+        self, store: StationStore, format: str, name: str, reading: _Reading, pictures: Pictures
+    ) -> None:
+        self._store, self._format, self._reading, self._pictures = (
+            store,
+            format_named(format),
+            reading,
+            pictures,
+        )
+        refresh_catalogue(store, lambda: pictures.describer)  # so that what it has can be recognised
+        self._known = KnownFiles(store, reading.stage.db)
+        self._import, self._name = Import(store, format, name, reading.about, reading.setups), name
+        names, held = Pseudonyms(store), [one for rows in camera_deployments(store).values() for one in rows]
+        self._real_names = {names.of_deployment(one.name): one.name for one in held}
+        self._real_names |= {names.of_place(one.place): one.place for one in held}
+        self._held = {name for one in held for name in (one.name, one.place)}
+        self._stored_at: set[str] = set()
+        reading.stage.db.execute("CREATE TABLE keys (key TEXT PRIMARY KEY) WITHOUT ROWID")
+
+    def run(self) -> dict[str, int]:
+        reading = self._reading
+        events = progress(reading.stage.events(), "Importing", reading.events)
+        for batch in batched(events, EVENTS_PER_COMMIT):
+            with self._store.transaction():
+                fresh = [one for event in batch for one in self._prepared(event) if self._import.is_new(one)]
+            for one in fresh:
+                one.animals = animals_of(one.event)
+                if one.pictured and one.animals:
+                    paths = {file.key: path for file in one.event.files if (path := self._path(file))}
+                    one.animals = self._pictures.pictured(one.event, one.animals, paths)
+            self._import.add(fresh)
+        self._announce()
+        counts = self._import.counts
+        claims = ClaimLog(self._store, self._name, overlaps=counts["new"] < reading.events)
+        claims.log_waiting()
+        self._import.finish()
+        if counts["unplaced"]:
+            notice(f"{counts['unplaced']} names were not placed: their photos show several animals.")
+        events_were = {f"events_{what}": counts[what] for what in ("new", "replaced", "unchanged", "joined")}
+        return reading.counts | {
+            "files_found": reading.locator.counts["found"],
+            **events_were,
+            "identifications": claims.logged,
+        }
+
+    def _announce(self) -> None:
+        """A deployment all of whose files came another way is the station's already, and stays as it is."""
+        cameras = self._reading.cameras()
+        cameras = {
+            name: setups
+            for name, setups in cameras.items()
+            if name not in self._real_names and (name in self._stored_at or name not in self._held)
+        }
+        with_files = self._reading.stage.deployments()
+        self._import.announce(cameras, lambda name: self._format.lists_effort and name not in with_files)
+
+    def _path(self, file: File) -> Path | None:
+        return self._reading.locator.path_of(file.name) if self._reading.locator.counts["found"] else None
+
+    def _prepared(self, event: Event) -> Iterator[Prepared]:
+        """Its files that are this import's own, and those that came another way, are taken apart."""
+        deployment = self._real_names.get(event.deployment, event.deployment)
+        showing = [one for one in event.observations if one.sure and (one.kind == "human" or one.servicing)]
+        people = {
+            name for one in showing for name in (one.files if one.files else [f.id for f in event.files])
+        }
+        parts: dict[bool, list[File]] = defaultdict(list)
+        known: dict[str, Known] = {}
+        at_hand = set()
+        for file in event.files:
+            content = self._content_key(file)
+            had = self._known.find(
+                file if deployment == file.deployment else file.model_copy(update={"deployment": deployment}),
+                content,
+            )
+            own = self._import.is_own(had) and not (had and deployment != event.deployment)
+            if had and not own:
+                had = replace(had, format=None)
+            time = file.time or (had and had.taken)
+            key = had.key if had else content or name_key(deployment, file.name, time, file.id)
+            if own and not self._is_first_with(key):  # the source lists a copy as a file of its own
+                key, had = short_hash(key, file.id), None
+            facts = {
+                "key": key,
+                "deployment": deployment,
+                "time": time,
+                "people": file.people or file.id in people,
+            }
+            parts[own].append(file.model_copy(update=facts))
+            known |= {key: had} if had else {}
+            at_hand |= {key} if content else set()
+        for own, files in parts.items():
+            ids, takes_rest = {file.id for file in files}, not own or False not in parts
+            observations = [
+                one for one in event.observations if (one.files[0] in ids if one.files else takes_rest)
+            ]
+            keys = [file.key for file in files]
+            self._stored_at |= {deployment} if own else set()
+            yield Prepared(
+                Event(id=event.id, deployment=deployment, files=files, observations=observations),
+                {key: known[key] for key in keys if key in known},
+                pictured=not at_hand.isdisjoint(keys),
+            )
+
+    def _content_key(self, file: File) -> str | None:
+        with suppress(InputError):
+            return file_hash(path) if not file.failure and (path := self._path(file)) else None
+        return None
+
+    def _is_first_with(self, key: str) -> bool:
+        return self._reading.stage.db.execute("INSERT OR IGNORE INTO keys VALUES (?)", (key,)).rowcount > 0
