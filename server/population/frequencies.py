@@ -59,14 +59,17 @@ def fit_chao(histories: Histories) -> Fit:
 
 
 def _chao(histories: Histories) -> Parameter:
-    once, twice = map(int, histories.frequencies[1:3])
+    return chao_total(histories.animals, *map(int, histories.frequencies[1:3]))
+
+
+def chao_total(seen: int, once: int, twice: int) -> Parameter:
     if twice:
         ratio = once / twice
         missed, variance = once * ratio / 2, twice * (ratio**4 / 4 + ratio**3 + ratio**2 / 2)
     else:
         missed = once * (once - 1) / 2
-        variance = missed + once * (2 * once - 1) ** 2 / 4 - once**4 / (4 * (histories.animals + missed))
-    return above(histories.animals, missed, variance)
+        variance = missed + once * (2 * once - 1) ** 2 / 4 - once**4 / (4 * (seen + missed))
+    return above(seen, missed, variance)
 
 
 def jackknife_weights(occasions: int, order: int) -> np.ndarray:
