@@ -84,7 +84,7 @@ class Linker:
         self._time_s = -math.inf
 
     def add(self, look: Look, private: bool = False) -> dict[int, int]:
-        """Returns the animal's id for each detection that is taken for one. `private` says that people show."""
+        """Returns the animal's id for each detection that is taken for one. With `private`, people show."""
         found = look.found
         sure = np.flatnonzero((found.categories == ANIMAL) & (found.scores >= self._detector.threshold))
         boxes, scores = look.shares()[sure], found.scores[sure]
