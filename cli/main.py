@@ -49,11 +49,9 @@ def outline(result: Result, indent: str = "") -> str:
     """A result as indented `name: value` lines."""
     lines = []
     for name, value in result.items():
-        if isinstance(value, Mapping | list | tuple) and not value:
-            lines.append(f"{indent}{name}: none")
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             lines += [f"{indent}{name}:", outline(value, indent + "  ")]
-        elif isinstance(value, list | tuple) and isinstance(value[0], Mapping | str):
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping | str):
             lines += [f"{indent}{name}:", *(f"{indent}  - {_inline(item)}" for item in value)]
         else:
             lines.append(f"{indent}{name}: {_inline(value)}")
@@ -61,6 +59,10 @@ def outline(result: Result, indent: str = "") -> str:
 
 
 def _inline(value: object) -> str:
+    if isinstance(value, Mapping | list | tuple) and not value:
+        return "none"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {_inline(item)}" for name, item in value.items())
     return f"{value:.6g}" if isinstance(value, float) else "-" if value is None else str(value)
@@ -110,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             result = args.handler(args)
     except (InputError, OSError) as error:
-        print(f"fieldstation: {error}", file=sys.stderr)
+        print(f"fieldstation: {_cause(error)}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
         if (extra := _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])) is None:
@@ -123,6 +125,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A file's name may hold bytes that are not text, or letters that this terminal lacks.
     print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     return 0
+
+
+def _cause(error: InputError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename2 or error.filename}: {error.strerror}."  # a rename's first name is our draft
+    return str(error)
 
 
 def _as_json(result: Result) -> str:

@@ -80,10 +80,12 @@ def station_surveys(station: Path) -> list[Survey]:
 
 
 def station_survey(station: Path, species: str | None) -> Survey:
-    surveys = station_surveys(station)
-    chosen = [
-        survey for survey in surveys if species is None or survey.species.casefold() == species.casefold()
-    ]
+    """`species` is its name, or whole words that only its name holds."""
+    surveys = chosen = station_surveys(station)
+    if species:
+        chosen = [survey for survey in surveys if survey.species.casefold() == species.casefold()] or [
+            survey for survey in surveys if f" {species.casefold()} " in f" {survey.species.casefold()} "
+        ]
     if len(chosen) == 1:
         return chosen[0]
     if not surveys:

@@ -34,7 +34,7 @@ def register(commands: Commands) -> None:
     send.add_argument("--with-float", action="store_true", help="send the float graph as well as INT8")
 
     fetch = add_command(
-        commands, "fetch", "Ask a device for a whole file, or save it once it is here.", _fetch
+        commands, "fetch", "Ask a device for a whole file, or save it once it is here.", _fetch, _fetched
     )
     fetch.add_argument("station", type=Path, help="the station's folder")
     fetch.add_argument("file", help="its path as in sightings.csv")
@@ -77,3 +77,9 @@ def _fetch(args: argparse.Namespace) -> Result:
 
     saved = fetch(args.station, args.file)
     return {"saved": saved, "requested": saved is None}
+
+
+def _fetched(result: Result) -> str:
+    if result["saved"]:
+        return f"Saved as {result['saved']}"
+    return "It has been asked for. Run this again once the device has been in touch."

@@ -108,7 +108,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     data.add_argument("--groups", type=int, help="how many columns of a MARK file are groups")
     data.add_argument("--occasions", type=int, help="how many there were, if the last caught nothing")
     data.add_argument("--session", help="use this session only")
-    data.add_argument("--species", help="which of a station's species")
+    data.add_argument("--species", help="which of a station's species: its name, or a word of it")
     data.add_argument(
         "--intervals", type=_numbers, default=(), help="times between occasions, such as 1,1,2.5"
     )

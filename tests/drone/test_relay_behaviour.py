@@ -29,7 +29,7 @@ def seen(times_s, places, flight=0, first_track=0, error_m=0.1):
         return np.full(len(frame), value)
 
     return Positions(
-        *(every(flight), frame, times_s[frame], first_track + track, every(0), every(1.0), points),
+        *(every(flight), frame, times_s[frame], first_track + track, every(1.0), points),
         *(every(error_m), every(0.07), every(False), every(2.0), every(np.nan), every(np.nan)),
     )
 

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulated_surveys import simulate_matcher, simulate_survey, wrong_share
 
+from fieldstation.core.errors import InputError
 from fieldstation.core.formats.mark_inp import read_inp
 from fieldstation.server import catalogue
 from fieldstation.server.population import histories as timing
@@ -20,6 +21,7 @@ from fieldstation.server.population.matches import plausible
 from fieldstation.server.population.simulate import camera_grid, simulate_session
 from fieldstation.server.population.spatial.geometry import Plane
 from fieldstation.server.population.survey import Candidate, Place, Sighting, Survey
+from fieldstation.workflows.captures import station_survey
 
 START = datetime(2026, 3, 2, tzinfo=timezone(timedelta(hours=9)))
 
@@ -276,6 +278,27 @@ def test_estimating_a_station(cli, station):
         spatial["D"]["low"] < 0.6 < spatial["D"]["high"]
         and spatial["sigma"]["low"] < 100 < spatial["sigma"]["high"]
     )
+
+
+@pytest.mark.parametrize(
+    ("asked", "found"),
+    [
+        ("plains", "Plains zebra"),
+        ("group-1", "group-1 (cow-like)"),
+        ("cat", "Cat"),
+        ("zebra", None),
+        ("cow", None),
+    ],
+)
+def test_a_species_is_found_by_a_word_that_only_it_has(monkeypatch, asked, found):
+    names = "Plains zebra", "Grevy's zebra", "group-1 (cow-like)", "group-10", "Cat", "Golden cat"
+    surveys = [replace(survey_of(seen(1, "a")), species=name) for name in names]
+    monkeypatch.setattr(catalogue, "load_surveys", lambda _: surveys)
+    if found:
+        assert station_survey("station", asked).species == found
+    else:
+        with pytest.raises(InputError, match="choose one"):
+            station_survey("station", asked)
 
 
 def test_a_stations_files_give_its_naive_fit(cli, station):

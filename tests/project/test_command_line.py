@@ -72,6 +72,12 @@ def test_results_never_replace_media_or_an_input(cli, here, line):
     assert {path.name: path.read_text() for path in here.iterdir()} == FILES
 
 
+def test_a_file_in_the_way_of_a_folder_is_named(cli, here):
+    assert "det.txt: File exists." in cli(
+        "estimate", "hares.inp", "--model", "m0", "--out", "det.txt", refused=True
+    )
+
+
 def test_python_takes_paths_as_text(here):
     assert track(None, "tracks.txt", detections="det.txt", fps=30, poses="poses.h5")["tracks"] == 1
     assert telemetry_workflow.telemetry("flight.csv", "table.csv")["fixes"] == 2
