@@ -18,7 +18,7 @@ from fieldstation.device.trap.scan import Look, rounded
 from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detections import ANIMAL, PERSON, Boxes, areas, shares_inside
 from fieldstation.models.identify.describe import CROP_SIDE
-from fieldstation.models.identify.embedder import Embedder
+from fieldstation.models.identify.embedder import Embedder, Vectors
 from fieldstation.models.identify.observation import CROPS_POOLED
 from fieldstation.models.track.tracker import Tracker, TrackerSettings
 
@@ -82,6 +82,7 @@ class Linker:
         self._detector, self._embedder = detector, embedder
         self._tracker = Tracker(TrackerSettings(sure_score=detector.threshold, max_gap_s=gap_s, reach=9))
         self._time_s = -math.inf
+        self._looks: dict[bytes, Vectors] = {}  # of the last frame's animals, by box
 
     def add(self, look: Look, private: bool = False) -> dict[int, int]:
         """Returns the animal's id for each detection that is taken for one. With `private`, people show."""
@@ -119,11 +120,11 @@ class Linker:
             return list(range(len(boxes)))
         since_start_s = (wall_time(look.shot) - wall_time(look.encounter[0])).total_seconds() + look.after_s
         self._time_s = max(since_start_s, self._time_s + SHORTEST_STEP_S)
-        looks = (
-            np.array([self._embedder.embed(crop_of(look.pixels, box)) for box in boxes])
-            if len(boxes)
-            else None
-        )
+        known, self._looks = self._looks if look.repeats else {}, {}
+        for box in boxes:
+            key = box.tobytes()
+            self._looks[key] = known[key] if key in known else self._embedder.embed(crop_of(look.pixels, box))
+        looks = np.array([self._looks[box.tobytes()] for box in boxes]) if len(boxes) else None
         return self._tracker.update(self._time_s, boxes * np.tile([1000, 750], 2), scores, looks).tolist()
 
 

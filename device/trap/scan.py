@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 
 import cv2
 import numpy as np
@@ -22,6 +22,7 @@ from fieldstation.models.bundle import Bundle
 from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import CATEGORIES, Boxes, Detections
 from fieldstation.models.detect.detector import Detector
+from fieldstation.models.detect.repeats import RepeatFinder
 from fieldstation.models.detect.watcher import StationWatcher
 from fieldstation.models.engines import usable_cores
 
@@ -44,6 +45,7 @@ class Look:
     height: int = 0
     pixels: Pixels = None  # type: ignore[assignment]  # with `found`, set unless there is a failure
     found: Detections = None  # type: ignore[assignment]
+    repeats: bool = False  # it shows nothing new, and takes the detections of the frame before
 
     def shares(self) -> Boxes:
         """The boxes as shares of the picture."""
@@ -96,7 +98,7 @@ class Scanner:
         self, encounters: Iterable[Sequence[Shot]], watcher_of: Callable[[str], StationWatcher]
     ) -> Scanned:
         unread = (look for shots in encounters for shot in shots for look in self._frames(shots, shot))
-        bursts = _bursts(ordered_map(self._detected, unread, self.threads))
+        bursts = _bursts(accumulate(ordered_map(self._detected, unread, self.threads), _carried_on))
         refined = (look for burst in bursts for look in self._refined(burst, watcher_of))
         return groupby(refined, lambda look: look.encounter)
 
@@ -125,29 +127,27 @@ class Scanner:
         return watcher
 
     def _frames(self, shots: Sequence[Shot], shot: Shot) -> Iterator[Look]:
-        look = Look(shots, shot)
         try:
             if shot.remote:
-                look = Look(shots, shot := replace(shot, path=shot.remote.fetch()))
+                shot = replace(shot, path=shot.remote.fetch())
             if not is_video(shot.path):
-                yield look
+                yield Look(shots, shot)
                 return
             header = read_header(shot.path)
-            frame_rate = header.fps
+            frame_rate, finder = header.fps, RepeatFinder(self.detector.long_side)
             # A small file cannot be long, whatever a damaged header says.
             claimed_s = header.frames / frame_rate if shot.path.stat().st_size > 100 * header.frames else 0
             for frame in read_frames(shot.path, every_s=VIDEO_STEP_S):
                 if max(frame.time_s, claimed_s) > MAX_VIDEO_S:
                     raise InputError(f"over a trap's limit of {MAX_VIDEO_S} s. Use `fieldstation track`.")
                 height, width = frame.pixels.shape[:2]
-                yield Look(
-                    shots, shot, None, frame.index, frame.time_s, frame_rate, width, height, frame.pixels
-                )
+                look = Look(shots, shot, None, frame.index, frame.time_s, frame_rate, width, height)
+                yield replace(look, pixels=frame.pixels, repeats=finder.is_repeat(frame.pixels))
         except (InputError, OSError, cv2.error) as error:
-            yield _failed(look, error)
+            yield _failed(Look(shots, shot), error)
 
     def _detected(self, look: Look) -> Look:
-        if look.failure:
+        if look.failure or look.repeats:
             return look
         if look.pixels is None:
             try:
@@ -168,6 +168,10 @@ class ScanModels:
     @cached_property
     def scanner(self) -> Scanner:
         return Scanner(self.bundles["detector"], self.settings.threads)
+
+
+def _carried_on(before: Look, look: Look) -> Look:
+    return replace(look, found=before.found) if look.repeats else look
 
 
 def _bursts(looks: Iterable[Look]) -> Iterator[list[Look]]:

@@ -8,6 +8,7 @@ from fieldstation.core.photos import read_photo
 from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import ANIMAL, Detections
 from fieldstation.models.detect.detector import Detector
+from fieldstation.models.detect.repeats import RepeatFinder
 from fieldstation.models.detect.watcher import StationWatcher
 
 NOTHING = Detections.of()
@@ -103,3 +104,16 @@ def test_only_fixtures_are_suppressed(detector, scenes, kept):
         watcher.refine([shot(scene, seed, light)], [ROCK])[0] for seed, (scene, light) in enumerate(scenes)
     ]
     assert flags(found) == kept
+
+
+def test_a_frame_is_a_repeat_only_while_nothing_small_slow_or_faint_has_changed():
+    def repeats(frames):
+        finder = RepeatFinder(544)
+        return [finder.is_repeat(shot(frame, seed)) for seed, frame in enumerate(frames)]
+
+    def faint(levels):
+        return cv2.add(ground(), cv2.circle(np.zeros_like(ground()), (160, 120), 3, (levels,) * 3, -1))
+
+    assert repeats([ground()] * 7) == [False, True, True, True, True, False, True]
+    assert repeats([ground(), faint(8), faint(8)]) == [False, False, True]
+    assert not all(repeats([faint(2 * step) for step in range(5)])[1:])
