@@ -52,6 +52,8 @@ def calibrate(
     lengths = [length for length in (*(size_cm or ()), length_cm, square_mm) if length is not None]
     if min(pattern) < 3 or not all(0 < length < np.inf for length in lengths):
         raise InputError("Lengths must be above 0, and the pattern at least 3x3.")
+    if not np.isfinite(corners or line or ()).all():
+        raise InputError("Each point is two numbers of pixels, as in 31,20.")
     files = find_media(views) if views else []
     check_result_files([out], [*files, floor])
     skipped: list[str] = []

@@ -57,7 +57,7 @@ _LISTED = 50
 
 
 class MapSettings(Settings):
-    cell_m: float | None = Field(default=None, gt=0)
+    cell_m: float | None = Field(default=None, gt=0, le=1000)
     """The orthomosaic's pixel. By default that of the pictures on the ground."""
     body_height_m: float = Field(default=0.0, ge=0, le=10)
     """How far above the ground the middle of a box lies. At 0, rays are cast onto the terrain itself."""

@@ -11,6 +11,7 @@ from fieldstation.server.population.closed import CLOSED, MARKS_LAST
 from fieldstation.server.population.histories import Sampling, while_working
 from fieldstation.server.population.results import Z95, Fit, NotEstimable, Parameter, from_interval
 
+MOST_MARKS = 10_000_000
 UNMARKED_ALIKE = "Animals without marks are seen as often, on average, as those with marks."
 
 
@@ -47,6 +48,8 @@ def fit_bowden(seen: np.ndarray, marks: int, unmarked: int) -> Fit:
 
     It needs no occasions, and allows any differences among animals, provided the marked are a fair sample.
     """
+    if marks > MOST_MARKS:
+        raise InputError(f"There can be at most {MOST_MARKS:,} marked animals, not {marks:,}.")
     if marks < max(len(seen), 2) or unmarked < 0:
         raise InputError(
             f"{len(seen)} marked animals were seen, so there cannot be {marks} marks "

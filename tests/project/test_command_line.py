@@ -72,6 +72,18 @@ def test_results_never_replace_media_or_an_input(cli, here, line):
     assert {path.name: path.read_text() for path in here.iterdir()} == FILES
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("calibrate --line 0,0 nan,0 --length-cm 5 --out box.json", "two numbers"),
+        ("estimate hares.inp --model resight --marks 99999999999 --unmarked 1", "at most"),
+        ("map clip.MP4 --out map --cell inf", "cell_m"),
+    ],
+)
+def test_an_impossible_number_is_refused(cli, here, line, cause):
+    assert cause in cli(*line.split(), refused=True)
+
+
 def test_a_file_in_the_way_of_a_folder_is_named(cli, here):
     assert "det.txt: File exists." in cli(
         "estimate", "hares.inp", "--model", "m0", "--out", "det.txt", refused=True
