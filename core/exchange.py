@@ -37,8 +37,9 @@ class Kept(Body):
     An item with no `source` is written from its fields, and then from `extra`.
     """
 
-    source: Cells = {}
-    extra: Cells = {}
+    # Factories, as pydantic would take longer to copy a plain default than to read the row.
+    source: Cells = Field(default_factory=dict)
+    extra: Cells = Field(default_factory=dict)
     before: Annotated[Any, Field(exclude=True)] = None
 
     def changed(self, **fields: Any) -> Self:
@@ -114,7 +115,7 @@ class Event(Body):
     id: str
     deployment: str
     files: list[File]
-    observations: list[Observation] = []
+    observations: list[Observation] = Field(default_factory=list)
 
     def table_rows(self) -> list[Observation]:
         """For a table of animals: the rows that came from such a table, or else each animal once."""

@@ -67,6 +67,7 @@ def export_station(
     _refuse_to_replace(store, out)
     refresh_catalogue(store)
     data = replace(read_station(store, format), metadata=stated, with_media=media is not None)
+    chosen.check(data)
     if not private:
         # Timelapse finds photos by their paths, and the format has no positions.
         keeps_paths = format == "megadetector" and media is None

@@ -2,9 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from fieldstation.core.errors import InputError
@@ -16,94 +18,94 @@ from fieldstation.device.trap.archive import Listed
 from fieldstation.device.trap.card import Card
 from fieldstation.device.trap.settings import CardSettings
 
+_LONGEST_NAME = 500
+
 
 def shared_folders(so_far: list[str] | None, path: str) -> list[str]:
     """The folders that all paths so far, and this one, begin with."""
     folders = path.replace("\\", "/").split("/")[:-1]
-    return (
-        folders
-        if so_far is None
-        else so_far
-        if folders[: len(so_far)] == so_far
-        else list(os.path.commonprefix([so_far, folders]))
-    )
+    if so_far is None or folders[: len(so_far)] == so_far:
+        return folders if so_far is None else so_far
+    return [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(so_far, folders, strict=False))]
+
+
+@dataclass
+class _Folder:
+    """A folder as the source writes it. `cards` is its path as `run` would have seen it."""
+
+    prefix: str  # of its files' names in the station
+    cards: list[str]
+    is_here: bool
+    camera: str | None = None
 
 
 class Locator:
-    """Paths are often another computer's. Only the `shared` folders of all a source's paths may differ.
+    """Paths are often another computer's. Only the folders that all of them share may differ here.
 
-    With `searches`, a bare name is also looked for anywhere below `root`.
+    If the user `chose` the root, a bare name is also looked for anywhere below it.
     """
 
-    def __init__(self, root: Path, shared: Iterable[str], settings: CardSettings, searches: bool) -> None:
-        self._root, self._shared, self._searches = root, list(shared), searches
+    def __init__(self, root: Path, shared: Sequence[str], settings: CardSettings, chose: bool) -> None:
+        self._root, self._shared, self._chose = root, list(shared), chose
         self.card = Card(root, settings)
-        self._folders: dict[str, tuple[str, bool]] = {}
-        self._cameras: dict[str, str] = {}
+        self._folders: dict[str, _Folder] = {}
         self.counts: Counter[str] = Counter()
 
     def located(self, file: File) -> File:
-        """With its `name` below the root, and what the file itself or its name can add."""
-        folder, _, base = file.path.replace("\\", "/").rpartition("/")
-        if folder not in self._folders:
-            self._folders[folder] = self._folder(folder)
-        prefix, exists = self._folders[folder]
-        name = prefix + base
-        if self._searches and base and not folder and not (self._root / name).is_file():
-            name = self._by_name.get(base.casefold()) or name
-        path = self.path_of(name) if exists or "/" in name and not folder else None
+        """With its `name` in the station, and what the file itself or its name can add."""
+        written, _, base = file.path.replace("\\", "/").rpartition("/")
+        if self._chose and base and not written:
+            written = self._folder_of_name.get(base.casefold()) or ""
+        if (folder := self._folders.get(written)) is None:
+            folder = self._folders[written] = self._folder(written)
+        path = self.path_of(folder.prefix + base) if folder.is_here else None
         self.counts["found" if path else "absent"] += bool(file.path)
-        facts: dict[str, object] = {"name": name}
+        facts: dict[str, object] = {"name": folder.prefix + base}
         if path and not file.width and not is_video(path):
             with suppress(InputError):
                 facts["width"], facts["height"] = photo_size(path)
-        if not file.deployment or (not file.time and (path or self.card.pattern)):
-            facts |= self._from_card(file, prefix, name, path)
-        return file.model_copy(update=facts)
+        if self.card.pattern or (path and not file.time) or not (file.deployment or folder.camera):
+            listed = Listed(self._root.joinpath(*folder.cards, base.strip(".") or "unnamed"), None)
+            shot = self.card.shot(listed, read_clock(path) if path and not file.time else None)
+            folder.camera, facts["time"] = shot.camera[:_LONGEST_NAME], file.time or shot.taken
+        return file.model_copy(update={**facts, "deployment": file.deployment or folder.camera})
 
     def path_of(self, name: str) -> Path | None:
-        with suppress(OSError, ValueError):
-            path = self._root / name
-            return (
-                path
-                if is_media(path.name) and ".." not in path.parts[len(self._root.parts) :] and path.is_file()
-                else None
-            )
-        return None
+        path = self._root / name
+        return path if is_media(path.name) and ".." not in name.split("/") and os.path.isfile(path) else None
 
-    def _from_card(self, file: File, folder: str, name: str, path: Path | None) -> dict[str, object]:
-        if path or self.card.pattern or folder not in self._cameras:
-            below = PureWindowsPath(name).parts[len(self._shared) if os.path.isabs(name) else 0 :]
-            listed = Listed(self._root.joinpath(*below or ("unnamed",)), None)
-            shot = self.card.shot(listed, read_clock(path) if path and not file.time else None)
-            self._cameras[folder] = shot.camera[:500]
-            return {"deployment": file.deployment or shot.camera[:500], "time": file.time or shot.taken}
-        return {"deployment": file.deployment or self._cameras[folder]}
+    def _folder(self, written: str) -> _Folder:
+        parts = written.split("/") if written else []
+        absolute = written.startswith("/") or bool(PureWindowsPath(written).drive) or "://" in written
+        cards = list(filter(None, parts[self._above_cards(parts) if absolute else 0 :]))
+        for skipped in range(absolute, min(len(self._shared), len(parts)) + 1):
+            rest = parts[skipped:]
+            if (
+                "" not in rest
+                and (rest or self._chose or not parts)
+                and os.path.isdir(self._root.joinpath(*rest))
+            ):
+                return _Folder(_prefix(rest), rest if self._chose else cards, True)
+        if absolute and not self._chose and os.path.isdir(written):
+            return _Folder(_prefix(parts), cards, True)
+        return _Folder(_prefix(cards), cards, False)
 
-    def _folder(self, folder: str) -> tuple[str, bool]:
-        """Its name for the station, ending in a slash, and whether it is here."""
-        parts = folder.split("/") if folder else []
-        absolute = folder.startswith("/") or bool(PureWindowsPath(folder).drive) or "://" in folder
-        rests = (parts[skipped:] for skipped in range(absolute, min(len(self._shared), len(parts)) + 1))
-        for rest in rests:
-            with suppress(OSError, ValueError):
-                if (
-                    "" not in rest
-                    and (self._root.joinpath(*rest)).is_dir()
-                    and (rest or self._searches or not folder)
-                ):
-                    return "".join(f"{part}/" for part in rest), True
-        # The last folder that they share may be the only camera's.
-        kept = parts[len(self._shared) - (parts == self._shared) :] if absolute else parts
-        if folder.startswith("/") and os.path.isdir(folder.replace("\0", "")):
-            return f"{folder}/", True
-        return "".join(f"{part}/" for part in kept if part), False
+    def _above_cards(self, parts: list[str]) -> int:
+        """How many of the shared folders are no camera's. A source may have only one camera."""
+        shared = self._shared
+        of_camera = [k for k, name in enumerate(shared) if self.card.listed(name)]
+        of_camera += [k - 1 for k, name in enumerate(shared) if k and name.upper() == "DCIM"]
+        return min([len(shared) - (parts == shared), *of_camera])
 
     @cached_property
-    def _by_name(self) -> dict[str, str | None]:
+    def _folder_of_name(self) -> dict[str, str | None]:
         """None for a name that several files have."""
-        names: dict[str, str | None] = {}
+        folders: dict[str, str | None] = {}
         for path in find_media(self._root):
-            key = path.name.casefold()
-            names[key] = None if key in names else path.relative_to(self._root).as_posix()
-        return names
+            name = path.name.casefold()
+            folders[name] = None if name in folders else "/".join(path.parent.relative_to(self._root).parts)
+        return folders
+
+
+def _prefix(folders: Sequence[str]) -> str:
+    return "".join(f"{folder}/" for folder in folders)

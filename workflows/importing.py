@@ -120,7 +120,7 @@ class _Reading:
         root = settings.media or (source if source.is_dir() else source.parent)
         if format == "wildbook" and not settings.media and (root / "media").is_dir():
             root /= "media"  # as we export it
-        self.locator = Locator(root, self._shared or (), card, searches=settings.media is not None)
+        self.locator = Locator(root, self._shared or (), card, chose=settings.media is not None)
         stage.amend_files(self.locator.located)
         if settings.media and self.locator.counts["absent"] and not self.locator.counts["found"]:
             raise InputError(

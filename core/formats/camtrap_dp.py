@@ -157,6 +157,15 @@ def _observation(sheet: Sheet, cells: Cells) -> Observation:
     )
 
 
+def check_positions(data: Dataset) -> None:
+    for setup in data.setups.values():
+        if setup.latitude is None and setup.start:
+            raise InputError(
+                f"Camtrap DP needs a position for every deployment, and '{setup.name}' has none. Give one "
+                "with --deployments to `run` or `import`, or in the web app."
+            )
+
+
 def write_camtrap_dp(data: Dataset, descriptor: Path) -> None:
     """Write `descriptor` and the three tables beside it. What has no time cannot be held."""
     contents, published = Contents(), data.with_media and data.decimals is not None
@@ -175,11 +184,6 @@ def write_camtrap_dp(data: Dataset, descriptor: Path) -> None:
             add[table](map(_with_tags(table, row).get, _COLUMNS[table]))
 
         for setup in data.setups.values():
-            if setup.latitude is None and setup.start:
-                raise InputError(
-                    f"Camtrap DP needs a position for every deployment, and '{setup.name}' has none. Give "
-                    "one with --deployments to `run` or `import`, or in the web app."
-                )
             if setup.start and setup.end:
                 write("deployments", setup, _setup_cells)
             else:

@@ -28,6 +28,7 @@ class Format:
         harmless: The columns of imported rows that give away no place or person, and `harmless_metadata`
             the same of the file as a whole. A public export keeps no others.
         lists_effort: A deployment's dates are effort even if it has no files, as blanks may be left out.
+        check: Refuses a station that cannot be written, while its places still have their names.
     """
 
     title: str
@@ -39,6 +40,7 @@ class Format:
     harmless: frozenset[str] = frozenset()
     harmless_metadata: frozenset[str] = frozenset()
     lists_effort: bool = False
+    check: Callable[[Dataset], None] = lambda _: None
 
 
 FORMATS = {
@@ -51,6 +53,7 @@ FORMATS = {
         package=True,
         harmless=camtrap_dp.HARMLESS,
         harmless_metadata=HARMLESS_METADATA,
+        check=camtrap_dp.check_positions,
         lists_effort=True,
     ),
     "megadetector": Format(

@@ -14,7 +14,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats.text import MAX_TEXT_BYTES, read_text
 
 HEADER_SEARCH_ROWS = 50
-_SAMPLE_ROWS = 20_000  # that are searched for decimal commas
+_SAMPLE_ROWS = 5000  # that are searched for decimal commas
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SEPARATORS = ",;\t|"
@@ -204,7 +204,7 @@ def writing_table(path: Path, header: Sequence[str]) -> Iterator[Callable[[Itera
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_text, header))
-        yield lambda row: writer.writerow(map(_as_text, row))
+        yield lambda row: writer.writerow([cell and _as_text(cell) for cell in row])
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

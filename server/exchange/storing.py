@@ -95,8 +95,8 @@ class Import:
         )
         one.encounter = f"{digest}{'p' if one.pictured else ''}"
         query = "UPDATE imported_events SET import = ? WHERE encounter IN (?, ?)"
-        had = one.known and self._store.sql(query, self._id, one.encounter, f"{digest}p").rowcount
-        self.counts["unchanged"] += bool(had)
+        had = self._store.sql(query, self._id, one.encounter, f"{digest}p").rowcount
+        self.counts["unchanged"] += had > 0
         return not had
 
     def is_own(self, known: Known | None) -> bool:
