@@ -4,7 +4,6 @@ import json
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from fieldstation.calibration.aerial import Camera
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
-from fieldstation.core.flight import place_name
+from fieldstation.core.flight import Fix
 from fieldstation.core.formats.control_points import ControlPoints
 from fieldstation.core.formats.table import write_table
 from fieldstation.core.legs import CLASS, TRACK
@@ -38,6 +36,7 @@ from fieldstation.server.geo.poses import Pose, frame_poses
 from fieldstation.server.geo.positions import Positions, place_animals
 from fieldstation.server.geo.relay import LONGEST_GAP_S, Track, link_tracks, tracks_of
 from fieldstation.server.geo.saved import CAMERAS, SUMMARY, write_cameras
+from fieldstation.server.geo.summary import LISTED, describe_animals, describe_ground
 from fieldstation.server.geo.views import View
 
 POSES, UNPLACED, TRACKS = "poses.csv", "unplaced.csv", "tracks.csv"
@@ -53,7 +52,6 @@ PRODUCTS = (
         exports.MOVEBANK,
     ),
 )
-_LISTED = 50
 
 
 class MapSettings(Settings):
@@ -75,14 +73,7 @@ def make_map(
 
     Returns its summary, and the animal of each track by the footage's position and the track's number.
     """
-    views = [view for footage in footages for view in footage.views.values()]
-    fixes = {view.name: view.fix for view in views if view.fix}
-    fixes |= {footage.name: footage.log.fixes[0] for footage in footages if footage.log and not footage.views}
-    ground = survey_ground(views, site_grid(fixes, control), control, out / "work")
-    nudged = [retimed(footage, ground.cameras) for footage in footages]
-    if any(map(operator.is_not, nudged, footages)):
-        footages, views = nudged, [view for footage in nudged for view in footage.views.values()]
-        ground = survey_ground(views, ground.grid, control, out / "work")
+    footages, ground = _surveyed(footages, control, out / "work")
     posed = [frame_poses(footage, ground) for footage in footages]
     poses = [poses for poses, _ in posed]
     unplaced = [
@@ -90,7 +81,9 @@ def make_map(
     ]
     if not any(poses):
         remedy = (
-            "Give --height, in metres above the ground." if fixes else "There is no GPS: give a flight log."
+            "Give --height, in metres above the ground."
+            if _fixes(footages)
+            else "There is no GPS: give a flight log."
         )
         raise InputError(f"Nothing can be placed. {' '.join(ground.notes)} {remedy}")
     cameras = {
@@ -121,9 +114,11 @@ def make_map(
         else:
             write_geojson(out / exports.GEOJSON, [])
     draw_map(out / PICTURE, out / landscape.ORTHOMOSAIC, ground.grid, animals.paths if animals else None)
-    summary = _describe_ground(ground, views, cameras) | _describe_animals(footages, poses, animals, tracks)
+    summary = describe_ground(ground, _views(footages), cameras) | describe_animals(
+        footages, poses, animals, tracks
+    )
     summary["unplaced"] = [
-        image or f"{flight}, frames {first} to {last}" for flight, first, last, image, _ in unplaced[:_LISTED]
+        image or f"{flight}, frames {first} to {last}" for flight, first, last, image, _ in unplaced[:LISTED]
     ]
     summary["failed"] = list(failed)
     summary["notes"] = [
@@ -136,6 +131,27 @@ def make_map(
     return summary, {
         (track.flight, track.number): int(number) for track, number in zip(tracks, numbers, strict=True)
     }
+
+
+def _views(footages: list[Footage]) -> list[View]:
+    return [view for footage in footages for view in footage.views.values()]
+
+
+def _fixes(footages: list[Footage]) -> dict[str, Fix]:
+    """Of each view, and of each flight that has no views, by name."""
+    fixes = {view.name: view.fix for view in _views(footages) if view.fix}
+    return fixes | {each.name: each.log.fixes[0] for each in footages if each.log and not each.views}
+
+
+def _surveyed(
+    footages: list[Footage], control: ControlPoints | None, cache: Path
+) -> tuple[list[Footage], Ground]:
+    """The ground, and the footage with each log moved to where the model shows that it belongs."""
+    ground = survey_ground(_views(footages), site_grid(_fixes(footages), control), control, cache)
+    nudged = [retimed(footage, ground.cameras) for footage in footages]
+    if any(map(operator.is_not, nudged, footages)):
+        ground = survey_ground(_views(nudged), ground.grid, control, cache)
+    return nudged, ground
 
 
 def _unplaced(footage: Footage, reasons: dict[int, str]) -> list[tuple[str, int, int, str, str]]:
@@ -233,50 +249,3 @@ def _write_poses(path: Path, grid: Grid, footages: list[Footage], poses: list[di
             },
         },
     )
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None or not np.isfinite(value) else round(float(value), 3)
-
-
-def _describe_ground(ground: Ground, views: list[View], cameras: dict[View, Camera]) -> dict[str, Any]:
-    placed, grid = ground.placed, ground.grid
-    checks = placed.checks if placed else ()
-    misses_m = np.array([np.hypot(check.horizontal_m, check.vertical_m or 0) for check in checks])
-    return {
-        "images": len(views),
-        "registered": len(ground.cameras),
-        "method": ground.method,
-        "place": grid and place_name(*grid.longitude_latitude(np.zeros(2))[::-1]),
-        "crs": grid and f"EPSG:{grid.epsg}",
-        "heights_above": ground.datum,
-        "gps_rmse_m": _rounded(placed.gps_rmse_m) if placed else None,
-        "check_rmse_m": _rounded(np.sqrt((misses_m**2).mean())) if checks else None,
-        "check_median_m": _rounded(np.median(misses_m)) if checks else None,
-        "checks": [
-            asdict(check)
-            | {"horizontal_m": _rounded(check.horizontal_m), "vertical_m": _rounded(check.vertical_m)}
-            for check in checks
-        ],
-        "wrong_marks": [
-            {"point": point, "image": image} for point, image in (placed.wrong_marks if placed else ())
-        ],
-        "dome_removed_m": _rounded(abs(placed.dome_m)) if placed else None,
-        "map_error_m": _rounded(ground.typical_error_m(cameras)),
-        "unregistered": [view.name for view in views if placed and view not in ground.cameras][:_LISTED],
-    }
-
-
-def _describe_animals(
-    footages: list[Footage], poses: list[dict[int, Pose]], animals: Animals | None, tracks: list[Track]
-) -> dict[str, Any]:
-    positions = animals.positions if animals else None
-    return {
-        "frames_placed": sum(map(len, poses)),
-        "frames_on_flat_ground": sum(pose.fix is not None for own in poses for pose in own.values()),
-        "tracks": len(tracks),
-        "animals": len(animals.labels) if animals else 0,
-        "positions": len(positions or ()),
-        "boxes_unplaced": sum(len(footage.animals) for footage in footages) - len(positions or ()),
-        "median_error_m": _rounded(np.median(positions.error_m)) if positions else None,
-    }
