@@ -75,8 +75,14 @@ def areas(boxes: AnyBoxes) -> NDArray[np.float32]:
 
 
 def _shared_areas(first: AnyBoxes, second: AnyBoxes) -> NDArray[np.float32]:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return sides.clip(min=0).prod(axis=2)
+    across, down = (
+        (
+            np.minimum.outer(first[:, far], second[:, far])
+            - np.maximum.outer(first[:, near], second[:, near])
+        ).clip(min=0)
+        for near, far in ((0, 2), (1, 3))
+    )
+    return across * down
 
 
 def ious(first: AnyBoxes, second: AnyBoxes) -> NDArray[np.float32]:

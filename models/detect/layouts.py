@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 
 from fieldstation.core.photos import Pixels
 from fieldstation.models.bundle import Manifest
-from fieldstation.models.detect.detections import CATEGORIES, LOWEST_SCORE, Detections, without_duplicates
+from fieldstation.models.detect.detections import (
+    CATEGORIES,
+    LOWEST_SCORE,
+    Detections,
+    ious,
+    without_duplicates,
+)
 from fieldstation.models.engines import Network
 
 PADDING_GREY = 114
@@ -20,6 +26,7 @@ BRIGHT_GREY = 90
 YOLO_LAYOUTS = ("yolov5", "yolov8", "end-to-end")
 YOLO_IOU = 0.45  # MegaDetector's default
 CENTRES_IOU = 0.5
+VOTING_IOU = 0.6
 MAX_CANDIDATES = 3000
 
 Layout = Callable[[Network, Manifest, Pixels], Detections]
@@ -124,24 +131,23 @@ def _detr(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
 
 
 def _centres(network: Network, manifest: Manifest, pixels: Pixels) -> Detections:
-    """The site detector. Each cell of a grid has a logit of being a centre, a box and class logits."""
+    """The site detector. Each cell of a grid offers a box and class logits, and a logit that rates them."""
     fitted, undo = letterbox(pixels, manifest.input_width, manifest.input_height, brighten=True)
-    centre_logits, log_reaches, class_logits = (output[0] for output in network(fitted[None]))
-    logits = centre_logits[0]
-    peaks = np.flatnonzero(logits == cv2.dilate(logits, None))
-    scores = _sigmoid(logits.flat[peaks])
+    logits, log_reaches, class_logits = (output[0] for output in network(fitted[None]))
+    # Focal loss leaves every score near the middle; doubling the logit makes it more like a probability.
+    scores = _sigmoid(2 * logits.ravel())
     kept = _strongest(scores)
-    # Each peak's neighbours vote on its box and class, which steadies both.
-    rows, columns = np.divmod(peaks[kept], logits.shape[1])
-    rows = (rows[:, None] + np.repeat([-1, 0, 1], 3)).clip(0, logits.shape[0] - 1)
-    columns = (columns[:, None] + np.tile([-1, 0, 1], 3)).clip(0, logits.shape[1] - 1)
-    votes = _sigmoid(logits[rows, columns]) ** 2
-    votes /= votes.sum(axis=1, keepdims=True)
-    reaches = np.exp(log_reaches[:, rows, columns].clip(max=8)) * np.array([-1, -1, 1, 1])[:, None, None]
-    cells = np.stack([columns, rows] * 2) + 0.5
-    boxes = ((cells + reaches) * votes).sum(axis=2).T * (manifest.input_width // logits.shape[1])
-    classes = (class_logits[:, rows, columns] * votes).sum(axis=2).argmax(axis=0)
-    found = _classified(manifest, boxes, scores[kept], classes)
+    rows, columns = np.divmod(kept, logits.shape[2])
+    reaches = np.exp(log_reaches[:, rows, columns].T.clip(max=8)) * [-1, -1, 1, 1]
+    boxes = (np.column_stack([columns, rows] * 2) + 0.5 + reaches) * (manifest.input_width // logits.shape[2])
+    offered = Detections.of(boxes, scores[kept], *np.zeros((2, len(kept))))
+    best = without_duplicates(offered, CENTRES_IOU)
+    # All the cells that offer nearly the same box vote on its sides and its class, which steadies both.
+    overlaps = ious(best.boxes, offered.boxes)
+    votes = (overlaps > VOTING_IOU) * overlaps**2 * offered.scores
+    votes /= votes.sum(axis=1, keepdims=True) + 1e-9
+    classes = (votes @ class_logits[:, rows, columns].T).argmax(axis=1)
+    found = _classified(manifest, votes @ offered.boxes, best.scores, classes)
     return without_duplicates(found.moved(*undo).within(pixels.shape[1], pixels.shape[0]), CENTRES_IOU)
 
 

@@ -1,6 +1,4 @@
-"""The site detector's network and loss: each cell of a grid says how central it is to an animal,
-and which.
-"""
+"""The site detector's network and loss: each cell of a grid offers a box and a class, and rates its box."""
 
 from collections.abc import Sequence
 
@@ -12,28 +10,28 @@ from torch.nn import functional
 from fieldstation.models.detect.detections import areas
 from fieldstation.models.train.fitting import Batch, Tensors
 from fieldstation.models.train.network import Features, conv_block
-from fieldstation.models.train.scenes import Plan, Scene
+from fieldstation.models.train.plan import Plan
+from fieldstation.models.train.scenes import Scene
 
 SPREAD_SHARE = 1 / 7  # of a box's side: the standard deviation of its bump of centrality
 LEAST_SPREAD_CELLS = 0.75
-CENTRE_WEIGHT, BOX_WEIGHT = 2.0, 3.0
+QUALITY_WEIGHT, BOX_WEIGHT = 2.0, 3.0
 TAUGHT_CENTRALITY = 0.2  # cells at least this central learn the box and the class
 
 
 class CentreNet(nn.Module):
-    """Pixels in; out, by cell: the centre logit, log distances in cells to the four sides, and
-    class logits.
-    """
+    """Pixels in; out, by cell: a logit of quality, log distances in cells to four sides, and class logits."""
 
     def __init__(self, plan: Plan, classes: int) -> None:
         super().__init__()
-        self.features = Features(plan.stride, plan.deepest_stride)
+        self.features = Features(plan.backbone, plan.stride, plan.deepest_stride)
         width = self.features.width
         self.tower = conv_block(width, width)
         self.heads = nn.ModuleList(nn.Conv2d(width, outputs, 1) for outputs in (1, 4, classes))
         # The pretrained features already tell species apart; through the narrow merged map that is slow to
         # relearn.
         self.species = nn.Conv2d(self.features.deep_width, classes, 1)
+        nn.init.zeros_(self.species.weight)
         typical_reach = np.log(plan.view_side / 8 / plan.stride) - 0.5 * (plan.view_side < 256)
         # Class logits are kept away from 0, or a host check would see a lone class as all rounding error.
         for head, bias in zip(self.heads, (-4.0, typical_reach, 2.0), strict=True):
@@ -80,10 +78,7 @@ def targets(scenes: Sequence[Scene], stride: int) -> Batch:
 
 
 def loss(outputs: tuple[torch.Tensor, ...], target: Tensors) -> torch.Tensor:
-    """Quality focal loss on centrality; generalised IoU and cross-entropy near each centre."""
-    logits, centrality = outputs[0][:, 0], target["centrality"]
-    missed = functional.binary_cross_entropy_with_logits(logits, centrality, reduction="none")
-    missed = missed * (logits.sigmoid() - centrality).square() * target["counted"]
+    """Generalised IoU and cross-entropy near each centre, and focal loss on each cell's quality."""
     taught = target["weight"] > 0
     weight, true = target["weight"][taught], target["reaches"][taught]
     reaches, class_logits = (output.permute(0, 2, 3, 1)[taught] for output in outputs[1:])
@@ -94,11 +89,25 @@ def loss(outputs: tuple[torch.Tensor, ...], target: Tensors) -> torch.Tensor:
     misnamed = functional.cross_entropy(
         class_logits, target["classes"][taught], reduction="none", label_smoothing=0.05
     )
-    animals = weight.sum().clamp(min=4)
-    return (
-        CENTRE_WEIGHT * missed.sum() / centrality.sum().clamp(min=20)
-        + (weight * (BOX_WEIGHT * misplaced + misnamed)).sum() / animals
-    )
+    misjudged = _quality_loss(outputs[0][:, 0], (shared / union).detach(), target)
+    return QUALITY_WEIGHT * misjudged + (
+        weight * (BOX_WEIGHT * misplaced + misnamed)
+    ).sum() / weight.sum().clamp(min=4)
+
+
+def _quality_loss(logits: torch.Tensor, overlaps: torch.Tensor, target: Tensors) -> torch.Tensor:
+    """A cell should score by how central it is and how well its box fits. `overlaps` are those IoUs."""
+    taught = target["weight"] > 0
+    centrality = target["centrality"][taught]
+    quality, counted = torch.zeros_like(logits), target["counted"].clone()
+    quality[taught] = centrality.sqrt() * overlaps
+    # A small animal has few cells, and would be outweighed by a large one.
+    cells = centrality / target["weight"][taught]
+    counted[taught] = (cells.mean() / cells).sqrt().clamp(0.5, 4)
+    missed = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+    return (missed * (logits.sigmoid() - quality).square() * counted).sum() / target[
+        "centrality"
+    ].sum().clamp(min=20)
 
 
 def _area(reaches: torch.Tensor) -> torch.Tensor:

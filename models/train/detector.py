@@ -1,7 +1,10 @@
 """Training a site detector, from checked labels to a bundle."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from fieldstation.models.detect.detector import run_detector
 from fieldstation.models.detect.layouts import categories_of
 from fieldstation.models.engines import Network, load_graph
 from fieldstation.models.train import centres
+from fieldstation.models.train.backbones import LICENCE
 from fieldstation.models.train.dataset import Dataset, spread_evenly
 from fieldstation.models.train.detector_gate import (
     LEARNT,
@@ -27,21 +31,28 @@ from fieldstation.models.train.detector_gate import (
     refuse_if_poor,
     score_pictures,
 )
-from fieldstation.models.train.export import export_onnx, speed_of, torch_network, write_bundle
-from fieldstation.models.train.fitting import Budget, Checkpoint, fit
-from fieldstation.models.train.network import BACKBONE, BACKBONE_LICENCE
-from fieldstation.models.train.scenes import Cutout, Plan, Scenes, plan_for
+from fieldstation.models.train.export import export_onnx, speed_of, write_bundle
+from fieldstation.models.train.fitting import Batch, Budget, Checkpoint, fit, torch_network
+from fieldstation.models.train.plan import Plan, plan_for
+from fieldstation.models.train.scenes import Cutout, Scenes
 
-RATES = 2e-4, 2e-3
+NEW_LAYERS_RATE = 2e-3
+STEPS_BEFORE_MISTAKES = 150
+SEARCHED_SHARE = 0.4  # pixels searched for mistakes, to those learnt from; searching is four times as quick
 CALIBRATION_PIXELS = 48 * 320 * 320
 GATE_BOXES = 400  # with fewer, one borderline box is worth more than the drop that the gate allows
 
 
 def train_detector(
-    dataset: Dataset, out: Path, budget: Budget, report: Report, cutouts: Sequence[Cutout] = ()
+    dataset: Dataset,
+    out: Path,
+    budget: Budget,
+    report: Report,
+    cutouts: Sequence[Cutout] = (),
+    from_above: bool = False,
 ) -> dict[str, Any]:
     """Train, quantise, gate and write the bundle; return its figures."""
-    plan = plan_for(dataset.train)
+    plan = plan_for(dataset.train, from_above)
     notice(
         f"Learning from {len(dataset.train)} pictures at {plan.frame_long_side} px, "
         f"{'in tiles of' if plan.tile_overlap else 'fitted into'} {plan.input_width}x{plan.input_height}."
@@ -52,21 +63,36 @@ def train_detector(
         scenes.add(pixels, picture, class_numbers(picture, dataset.classes))
     torch.manual_seed(0)
     model = centres.CentreNet(plan, len(dataset.classes))
-    checkpoint = Checkpoint.beside(out, short_hash("detector", BACKBONE, plan, dataset.key))
-    spent = fit(
-        model,
-        lambda random: centres.targets(scenes.batch(random), plan.stride),
-        centres.loss,
-        budget,
-        checkpoint,
-        report,
-        RATES,
-    )
+    checkpoint = Checkpoint.beside(out, short_hash("detector", plan, dataset.key))
+    manifest = _manifest(plan, dataset.classes)
+    rates = plan.backbone.rate, NEW_LAYERS_RATE
+    spent = fit(model, _batches(model, manifest, scenes), centres.loss, budget, checkpoint, report, rates)
     report("Quantising", 0.0)
-    bundle = _write(model, _manifest(plan, dataset.classes), dataset, out)
+    bundle = _write(model, manifest, dataset, out)
     checkpoint.path.unlink()
     report("Scoring", 0.0)
     return {"bundle": str(out), **dataset.summary(), **spent.summary(), **_figures(bundle, dataset)}
+
+
+def _batches(
+    model: torch.nn.Module, manifest: Manifest, scenes: Scenes
+) -> Callable[[np.random.Generator], Batch]:
+    """Where frames are far larger than views, they are searched now and then for the model's mistakes."""
+    plan, steps = scenes.plan, count(-STEPS_BEFORE_MISTAKES)
+    every = math.ceil(
+        plan.frame_long_side**2 / (SEARCHED_SHARE * plan.batch_size * plan.view_side * plan.view_height)
+    )
+
+    def batch(random: np.random.Generator) -> Batch:
+        turn, wait = divmod(next(steps), every)
+        if plan.tile_overlap and turn >= 0 and not wait:
+            scenes.find_mistakes(
+                partial(run_detector, torch_network(model.eval(), quickly=True), manifest), turn
+            )
+            model.train()
+        return centres.targets(scenes.batch(random), plan.stride)
+
+    return batch
 
 
 def _manifest(plan: Plan, classes: list[str]) -> Manifest:
@@ -76,8 +102,8 @@ def _manifest(plan: Plan, classes: list[str]) -> Manifest:
         layout="centres",
         input_height=plan.input_height,
         input_width=plan.input_width,
-        source=f"trained on timm/{BACKBONE}",
-        licence=f"{BACKBONE_LICENCE} (backbone)",
+        source=f"trained on timm/{plan.backbone.name}",
+        licence=f"{LICENCE} (backbone)",
         classes=classes,
         options={"categories": categories_of(classes), **(tiling if plan.tile_overlap else {})},
     )
@@ -114,8 +140,8 @@ def _calibration(
     """The network's own inputs for pictures with animals: ranges set on empty tiles would clip the
     animals.
     """
-    count = max(8, CALIBRATION_PIXELS // (manifest.input_width * manifest.input_height))
-    chosen = spread_evenly([picture for picture in pictures if picture.has_animals], count)
+    wanted = max(8, CALIBRATION_PIXELS // (manifest.input_width * manifest.input_height))
+    chosen = spread_evenly([picture for picture in pictures if picture.has_animals], wanted)
     seen: list[tuple[float, NDArray[Any]]] = []
 
     def recording(batch: NDArray[Any]) -> list[NDArray[Any]]:

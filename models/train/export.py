@@ -47,16 +47,6 @@ class FromPixels(torch.nn.Module):
         return (pixels.permute(0, 3, 1, 2).float() - self.mean) * self.scale
 
 
-def torch_network(module: torch.nn.Module) -> Network:
-    """The module, to be called as a loaded graph is."""
-
-    def run(batch: NDArray[Any]) -> list[NDArray[Any]]:
-        with torch.inference_mode():
-            return [output.numpy() for output in module(torch.tensor(batch))]
-
-    return run
-
-
 def export_onnx(
     module: torch.nn.Module,
     example: NDArray[Any],

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.progress import Report, notice
+from fieldstation.models.engines import Network
 
 WARM_UP_SHARE = 0.04
 SAVE_EVERY_S = 30.0
@@ -116,6 +117,18 @@ def fit(
         checkpoint.save(model, optimiser, spent)
     model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     return spent
+
+
+def torch_network(module: torch.nn.Module, quickly: bool = False) -> Network:
+    """The module, to be called as a loaded graph is; `quickly`, in the precision that it learns in."""
+
+    def run(batch: NDArray[Any]) -> list[NDArray[Any]]:
+        device = next(module.parameters()).device
+        with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, quickly and _has_bfloat16(device)):
+            outputs = module(torch.tensor(batch, device=device))
+        return [output.float().cpu().contiguous().numpy() for output in outputs]
+
+    return run
 
 
 def _optimiser(model: torch.nn.Module) -> torch.optim.Optimizer:

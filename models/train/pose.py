@@ -21,15 +21,16 @@ from fieldstation.models.engines import Network, load_graph
 from fieldstation.models.pose.estimator import crop_matrix, locate, warped
 from fieldstation.models.pose.skeleton import Skeleton
 from fieldstation.models.train.augment import Shelf, relit
+from fieldstation.models.train.backbones import LICENCE, RELEARNT
 from fieldstation.models.train.dataset import Dataset, spread_evenly
-from fieldstation.models.train.export import export_onnx, speed_of, torch_network, write_bundle
-from fieldstation.models.train.fitting import Batch, Budget, Checkpoint, Tensors, fit
-from fieldstation.models.train.network import BACKBONE, BACKBONE_LICENCE, Features
+from fieldstation.models.train.export import export_onnx, speed_of, write_bundle
+from fieldstation.models.train.fitting import Batch, Budget, Checkpoint, Tensors, fit, torch_network
+from fieldstation.models.train.network import Features
 
 SIDE = 128
 STRIDE = 4
 BATCH = 16
-RATES = 5e-4, 4e-3
+RATES = RELEARNT.rate, 4e-3
 SPREAD_CELLS = 0.8
 # Errors here are shares of the diagonal of the animal's box.
 MAX_INT8_RISE = 0.003
@@ -41,7 +42,7 @@ _KEPT_CROPS = 2  # a kept square is this many crops wide, so that a turned, shif
 class _PoseNet(nn.Module):
     def __init__(self, parts: int) -> None:
         super().__init__()
-        self.features = Features(STRIDE)
+        self.features = Features(RELEARNT, STRIDE)
         self.head = nn.Conv2d(self.features.width, parts, 3, padding=1)
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor]:
@@ -140,7 +141,7 @@ def train_pose(
         )
     torch.manual_seed(0)
     model, turn_deg = _PoseNet(len(skeleton.parts)), _turn_deg(train, skeleton)
-    checkpoint = Checkpoint.beside(out, short_hash("pose", BACKBONE, skeleton, dataset.key))
+    checkpoint = Checkpoint.beside(out, short_hash("pose", RELEARNT, skeleton, dataset.key))
     spent = fit(
         model,
         lambda random: _batch(train, skeleton, turn_deg, random),
@@ -156,8 +157,8 @@ def train_pose(
         layout="heatmaps",
         input_height=SIDE,
         input_width=SIDE,
-        source=f"trained on timm/{BACKBONE}",
-        licence=f"{BACKBONE_LICENCE} (backbone)",
+        source=f"trained on timm/{RELEARNT.name}",
+        licence=f"{LICENCE} (backbone)",
         classes=list(skeleton.parts),
         options={"edges": skeleton.edges, "front": skeleton.front, "back": skeleton.back},
     )

@@ -1,79 +1,24 @@
-"""What a site detector is shown: the scale and tiles that suit its boxes, and random views of its
-pictures.
-"""
+"""What a site detector is shown: random views of its pictures, with animals pasted in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldstation.core.formats.labels import DOUBTFUL, LabelledPicture
+from fieldstation.core.formats.labels import LabelledPicture
 from fieldstation.core.photos import Pixels
-from fieldstation.models.detect.detections import Boxes, areas
+from fieldstation.models.detect.detections import Boxes, Detections, areas, shares_inside
 from fieldstation.models.detect.layouts import PADDING_GREY, brightened, resized
 from fieldstation.models.train.augment import Shelf, relit
+from fieldstation.models.train.plan import Plan
 
-SMALL_ANIMAL_PX = 18  # frames are scaled so that four animals in five are at least this large
-SMALLEST_FRAME_PX = 320
-LARGEST_WHOLE_FRAME_PX = 640
-LARGEST_TILE_PX = 1024
-SIZE_MULTIPLE = 32
-PIXELS_PER_BATCH = 8 * 256 * 256
 VISIBLE_SHARE = 0.3  # of a box that a view cuts; with less, it counts neither way
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The network's geometry. Lengths are pixels of a frame scaled to `frame_long_side`."""
-
-    frame_long_side: int
-    input_width: int
-    input_height: int
-    tile_overlap: int | None  # None: the whole frame is fitted into the input
-    stride: int
-    deepest_stride: int
-    view_side: int  # the width of the views that it is trained on
-    view_height: int
-
-    def scale(self, width: int, height: int) -> float:
-        return self.frame_long_side / max(width, height)
-
-
-def plan_for(pictures: Sequence[LabelledPicture]) -> Plan:
-    """The least resolution at which the smaller animals can still be found."""
-    shares = np.concatenate(
-        [
-            np.sqrt(areas(p.boxes[np.array(p.classes, str) != DOUBTFUL])) / max(p.width, p.height)
-            for p in pictures
-        ]
-    )
-    small, large = np.percentile(shares, [20, 98])
-    native = np.median([max(p.width, p.height) for p in pictures])
-    long_side = _multiple(max(SMALLEST_FRAME_PX, min(SMALL_ANIMAL_PX / small, native)))
-    shapes = np.array([np.array([p.width, p.height]) / max(p.width, p.height) for p in pictures]) * long_side
-    tiny = large * long_side < 96
-    if long_side <= LARGEST_WHOLE_FRAME_PX:
-        overlap, (width, height) = None, map(_multiple, np.percentile(shapes, 90, axis=0))
-    else:
-        overlap = round(min(1.5 * large * long_side, LARGEST_TILE_PX / 3))
-        width, height = (_tile_length(side, overlap) for side in np.percentile(shapes, 75, axis=0))
-    stride = 4 if small * long_side < 24 and tiny else 8
-    side = 128 if tiny else 256
-    # A view taller than the frames would spend time on padding.
-    view_height = int(np.clip(np.median(shapes[:, 1]) // SIZE_MULTIPLE * SIZE_MULTIPLE, 128, side))
-    return Plan(long_side, width, height, overlap, stride, 16 if tiny else 32, side, view_height)
-
-
-def _multiple(length: float) -> int:
-    return SIZE_MULTIPLE * math.ceil(length / SIZE_MULTIPLE - 1e-6)
-
-
-def _tile_length(side: float, overlap: int) -> int:
-    count = max(1, math.ceil((side - overlap) / (LARGEST_TILE_PX - overlap)))
-    return _multiple((side + (count - 1) * overlap) / count)
+MISTAKE_SHARE = 0.2  # of the views, once there are mistakes to show
+MISTAKES_A_PICTURE = 4
+_COPRIME = 1_000_003  # steps through the pictures out of order, and reaches them all
 
 
 @dataclass(frozen=True)
@@ -105,6 +50,7 @@ class Scenes:
     _shelf: Shelf = field(default_factory=Shelf)
     _labels: list[tuple[Boxes, NDArray[np.intp]]] = field(default_factory=list)
     _by_class: dict[int | None, list[int]] = field(default_factory=dict)  # None: the empty pictures
+    _mistakes: dict[int, Detections] = field(default_factory=dict)
 
     def add(self, pixels: Pixels, picture: LabelledPicture, classes: NDArray[np.intp]) -> None:
         scale = self.plan.scale(picture.width, picture.height)
@@ -116,11 +62,32 @@ class Scenes:
 
     def batch(self, random: np.random.Generator) -> list[Scene]:
         side, height = self.plan.view_side, self.plan.view_height
-        count = min(16, PIXELS_PER_BATCH // (side * height))
         return [
             self._mosaic(random) if random.random() < 0.4 else self._view(side, height, random)
-            for _ in range(count)
+            for _ in range(self.plan.batch_size)
         ]
+
+    def find_mistakes(self, detect: Callable[[Pixels], Detections], turn: int) -> None:
+        """Note where `detect` sees animals that are not there in the next picture, to show those places more.
+
+        A swimmer or a rock fills so little of a large frame that random views would seldom hold it.
+        """
+        index = turn * _COPRIME % len(self._labels)
+        found = detect(self._shelf[index])
+        wrong = shares_inside(found.boxes, self._labels[index][0]).max(axis=1, initial=0) == 0
+        self._mistakes.pop(index, None)
+        if wrong.any():
+            self._mistakes[index] = found.select(np.flatnonzero(wrong)[:MISTAKES_A_PICTURE])
+
+    def _pick_mistake(self, random: np.random.Generator) -> tuple[Scene, Boxes]:
+        """A picture and one wrong box in it; the surer the mistake, the likelier."""
+        indices = list(self._mistakes)
+        worst = np.array([self._mistakes[index].scores[0] for index in indices], float)
+        index = indices[random.choice(len(indices), p=worst / worst.sum())]
+        wrong = self._mistakes[index]
+        weights = wrong.scores.astype(float)
+        box = wrong.boxes[random.choice(len(wrong), p=weights / weights.sum())]
+        return Scene(self._shelf[index], *self._labels[index]), box[None]
 
     def _pick(self, random: np.random.Generator) -> Scene:
         """Rare classes are drawn more often than their share, and empty pictures up to half the time."""
@@ -138,17 +105,19 @@ class Scenes:
         return scene
 
     def _view(self, width: int, height: int, random: np.random.Generator) -> Scene:
-        scene = self._pick(random)
-        tiny = self.plan.deepest_stride < 32
+        above = self.plan.from_above
+        if self._mistakes and random.random() < MISTAKE_SHARE:
+            scene, subjects = self._pick_mistake(random)
+        else:
+            scene = self._pick(random)
+            subjects = scene.boxes[(scene.classes >= 0) & (random.random() < (0.7 if above else 0.8))]
         zoom = np.exp(random.uniform(-0.4, 0.35) + random.uniform(-0.1, 0.1, 2))
-        # Only animals seen from above are this small in every frame, and those may face any way.
-        turn = np.diag([random.choice([-1, 1]), random.choice([-1, 1]) if tiny else 1])
-        turn = turn[::-1] if tiny and random.random() < 0.5 else turn
+        turn = np.diag([random.choice([-1, 1]), random.choice([-1, 1]) if above else 1])
+        turn = turn[::-1] if above and random.random() < 0.5 else turn
         reach = np.abs(turn).T @ ([width, height] / zoom) / 2
         size = np.array(scene.pixels.shape[1::-1])
-        animals = scene.boxes[scene.classes >= 0]
-        if len(animals) and random.random() < (0.6 if tiny else 0.8):
-            centre = animals[random.integers(len(animals))].reshape(2, 2).mean(axis=0)
+        if len(subjects):
+            centre = subjects[random.integers(len(subjects))].reshape(2, 2).mean(axis=0)
             centre = centre + random.uniform(-0.7, 0.7, 2) * reach
         else:
             centre = random.uniform(0, size)
