@@ -15,7 +15,7 @@ from harness import arguments
 from fieldstation.core.photos import encode_jpeg, find_media, read_photo
 from fieldstation.core.records import Media, Sighting, View
 from fieldstation.device.store import DeviceStore
-from fieldstation.server import pending
+from fieldstation.server import pending, scope
 from fieldstation.server.catalogue import refresh_catalogue, station_describer
 from fieldstation.server.descriptions import save_descriptions
 from fieldstation.server.ingest import ingest_entries, sighting_key
@@ -64,7 +64,7 @@ def main():
         for order in range(args.orders + 1):
             numbers = random.permutation(len(paths))
             batches = np.array_split(numbers, -(-len(paths) // args.batch) if order else 1)
-            pending.ALWAYS_WHOLE = pending.MOST_WHOLE = 0 if order else len(paths)
+            scope.FEW_SIGHTINGS = pending.ALWAYS_WHOLE = pending.MOST_WHOLE = 0 if order else len(paths)
             found, took_s = draw(Path(scratch, str(order)), photos, batches, describer)
             right = len(pairs(found) & pairs(truth))
             name = f"order {order}" if order else "whole"

@@ -92,7 +92,8 @@ def inflate(store, sightings, individuals):
         CREATE TEMP VIEW copies AS SELECT *, printf('A%04d', animal) AS id, 'e' || (n / 2) AS visit,
             iif(animal % {SPECIES}, 'named-' || (animal % {SPECIES}), 'group-1') AS kind FROM plan;
         INSERT OR IGNORE INTO species SELECT DISTINCT kind, kind, 1 FROM copies;
-        INSERT INTO individuals (rowid, id, species, false_new) SELECT DISTINCT animal, id, kind, 0 FROM copies;
+        INSERT INTO individuals (rowid, id, species, false_new)
+            SELECT DISTINCT animal, id, kind, 0 FROM copies;
         INSERT INTO media
             (key, entry, device, camera, path, encounter, people, placed, deployment, place, time)
             SELECT key, 1, 'seed', place, place || '/' || n || '.jpg', visit, 0, 1, place, place, time

@@ -16,6 +16,9 @@ from fieldstation.server.pending import mark_pending
 from fieldstation.server.store import LISTED, StationStore, listed
 
 SAME_BOX_IOU = 0.5
+# Before the key that a sighting had, if today's detector does not find it. Decisions still pass through it:
+# photos that were each matched to a lost one stay together.
+LOST = "lost/"
 _FOUND_PER_COMMIT = 100
 _STANDING = f"kind {LISTED} AND CAST(id AS TEXT) NOT IN (SELECT subject FROM decisions WHERE kind = 'undo')"
 
@@ -95,7 +98,7 @@ def _anchor(store: StationStore, key: str) -> dict[str, Any]:
     record = store.sighting(key)
     views = [[view.media, view.frame, view.box] for view in record.views]
     # Animals with no box all have the whole picture as theirs, so only the key tells them apart.
-    return {"views": views, "alone": not record.beside, **({} if record.boxed else {"key": key})}
+    return {"views": views, "alone": not record.beside, "key": key, "boxed": record.boxed}
 
 
 def latest_by_name(store: StationStore, kind: NamedKind) -> dict[str, Any]:
@@ -104,7 +107,7 @@ def latest_by_name(store: StationStore, kind: NamedKind) -> dict[str, Any]:
 
 
 def about_sightings(store: StationStore, *kinds: SightingKind) -> list[Decision]:
-    """Standing decisions, oldest first. One whose animal today's detector does not find lies dormant."""
+    """Standing decisions, oldest first."""
     rows = store.sql(
         "SELECT id, kind, subject, other, value, one.sighting, two.sighting, "
         "one.media IS NOT NULL AND (two.media IS NOT NULL OR other IS NULL) AS found FROM decisions "
@@ -113,14 +116,15 @@ def about_sightings(store: StationStore, *kinds: SightingKind) -> list[Decision]
         listed(kinds),
     ).fetchall()
     sides = {row["id"]: row[5:7] for row in rows}
-    lost = [row for row in rows if not row["found"]]
-    for start in range(0, len(lost), _FOUND_PER_COMMIT):
+    unknown = [row for row in rows if not row["found"]]
+    for start in range(0, len(unknown), _FOUND_PER_COMMIT):
         with store.transaction():
-            sides |= {row["id"]: _find_sides(store, row) for row in lost[start : start + _FOUND_PER_COMMIT]}
+            sides |= {
+                row["id"]: _find_sides(store, row) for row in unknown[start : start + _FOUND_PER_COMMIT]
+            }
     return [
         Decision(row["id"], row["kind"], subject, other, json.loads(row["value"]))
         for row, (subject, other) in zip(rows, sides.values(), strict=True)
-        if subject and (other or not row["other"])
     ]
 
 
@@ -128,7 +132,7 @@ def _find_sides(store: StationStore, decision: Row) -> list[str | None]:
     """Today's keys of its one or two sightings. They are kept until ingest changes what they rest on."""
     keys: list[str | None] = [None, None]
     for side, anchor in enumerate(map(json.loads, filter(None, (decision["subject"], decision["other"])))):
-        keys[side] = _find(store, anchor)
+        keys[side] = _find(store, anchor) or LOST + anchor["key"]
         store.sql(
             "INSERT OR REPLACE INTO anchors VALUES (?1, ?2, ?3, (SELECT encounter FROM media "
             "WHERE key = ?3), ?4)",
@@ -144,14 +148,14 @@ def _find(store: StationStore, anchor: dict[str, Any]) -> str | None:
         anchor["views"][0][0],
     )
     records = {key: Sighting.model_validate_json(body) for key, body in rows}
-    if anchor.get("key") in records:
+    if not anchor["boxed"] and anchor["key"] in records:
         return anchor["key"]
     overlaps = [
         (box_iou(box, view.box), key)
         for key, record in records.items()
         for view in record.views
         for media, frame, box in anchor["views"]
-        if (view.media, view.frame) == (media, frame) and "key" not in anchor
+        if (view.media, view.frame) == (media, frame) and anchor["boxed"]
     ]
     if overlaps:
         overlap, key = max(overlaps)

@@ -8,11 +8,11 @@ from sqlite3 import Row
 from typing import Any
 
 from fieldstation.models.identify.observation import Match
-from fieldstation.server.decisions import about_sightings, newest_decision
+from fieldstation.server.decisions import newest_decision
 from fieldstation.server.descriptions import Describe
 from fieldstation.server.exemplars import choose_exemplars
 from fieldstation.server.individuals import UNSORTED, match_scope
-from fieldstation.server.live import Live, as_drawn, live_sightings
+from fieldstation.server.live import Live, as_drawn, as_last_drawn, live_sightings, replaced_by
 from fieldstation.server.pending import Round, mark_pending
 from fieldstation.server.scope import Scope, Surroundings, others_of, whole_scope
 from fieldstation.server.species import find_origins, sort_into_species
@@ -40,14 +40,14 @@ class Drawing:
     def draw(self) -> None:
         store, sightings = self._store, list(self._open.values())
         origins = find_origins(store, sightings, self._round, self._describe)
-        species = sort_into_species(
-            store, sightings, origins, about_sightings(store, "group_name"), self._verdicts
-        )
+        species = sort_into_species(store, sightings, origins, self._verdicts)
         ruled = as_drawn(store, self._verdicts.keys)
         species |= self._match(sightings, species, ruled)
         ids, merged = self._lasting_ids()
         found = {key: ids[match.individual] for key, match in self._matches.items() if match.individual}
-        now = {key: merged.get(row["individual"], row["individual"]) for key, row in ruled.items()}
+        # A name stays with its animal's id when the photo that it was given on is lost.
+        stored = ruled | as_last_drawn(store, (key for key, _ in self._verdicts.details))
+        now = {key: merged.get(row["individual"], row["individual"]) for key, row in stored.items()}
         self._write_individuals(ids, species, now | {key: found.get(key) for key in self._open})
         self._write_sightings(ids, origins, species)
         self._write_merges(merged)
@@ -103,7 +103,11 @@ class Drawing:
         store = self._store
         given, joined = self._settled_ids()
         groups = {key: group for key in self._open if (group := self._matches.get(key, UNSORTED).individual)}
-        before = {key: self._open[key].individual or _replaced(store, self._open[key]) for key in groups}
+        before = {
+            key: one.individual or one.former or replaced_by(store, one, "individual")
+            for key, one in self._open.items()
+            if key in groups
+        }
         if self._round.keys is not None:  # an id that has sightings outside the round stays with those
             kept = {one for one in set(before.values()) if others_of(store, one, self._open, 1)}
             before = {key: one for key, one in before.items() if one not in kept}
@@ -165,7 +169,7 @@ class Drawing:
             if stays and (key not in self._round.afresh or one.decision == "new"):
                 stayed[key] = row
             else:
-                moved[key] = (*row, *_match_columns(match, ids))
+                moved[key] = (*row, *_match_columns(match, ids, one.individual or one.former))
         columns = "origin, species, event, reviewed"
         self._write("sightings", "key", columns, stayed)
         self._write(
@@ -193,16 +197,7 @@ class Drawing:
         self._store.write_many(query, changed)
 
 
-def _replaced(store: StationStore, one: Live) -> str | None:
-    """A sighting that a re-run replaced hands its id on to the one in the same photo."""
-    query = (
-        "SELECT individual FROM sightings WHERE media = ? AND NOT live AND NOT partial "
-        "AND individual > '' ORDER BY entry DESC"
-    )
-    return None if one.record.partial else store.value(query, one.record.views[0].media)
-
-
-def _match_columns(match: Match, ids: Mapping[str, str]) -> tuple[Any, ...]:
+def _match_columns(match: Match, ids: Mapping[str, str], former: str | None) -> tuple[Any, ...]:
     evidence = {
         "candidates": [
             [ids[c.individual], c.probability, c.via] for c in match.candidates if c.individual in ids
@@ -211,7 +206,8 @@ def _match_columns(match: Match, ids: Mapping[str, str]) -> tuple[Any, ...]:
         "prior_odds_new": match.prior_odds_new,
         "reason": match.reason,
     }
-    individual = ids.get(match.individual or "")
+    if not (individual := ids.get(match.individual or "")) and former:
+        evidence["former"] = former
     return (
         individual,
         match.decision,

@@ -42,7 +42,16 @@ def match_scope(
 
 
 def _decided(verdicts: Verdicts, described: set[str]) -> list[Decided]:
-    decided = [Decided("different", *pair) for pair in verdicts.apart if described.issuperset(pair)]
+    """A photo that is not here is told apart through one that people put with it."""
+    here = {key: key for key in described}
+    for animal in verdicts.animals:
+        if mate := next((key for key in animal.keys if key in described), None):
+            here |= {key: mate for key in animal.keys if key not in described}
+    decided = [
+        Decided("different", here[one], here[two])
+        for one, two in verdicts.apart
+        if one in here and two in here
+    ]
     for animal in verdicts.animals:
         keys = [key for key in animal.keys if key in described]
         decided += [Decided("same", key, keys[0]) for key in keys[1:]]

@@ -16,6 +16,8 @@ from fieldstation.server.pending import Round
 from fieldstation.server.store import LISTED, StationStore, listed
 from fieldstation.server.verdicts import Verdicts
 
+# A species is drawn whole until it has this many sightings, so that no guess made among a few of them lasts.
+FEW_SIGHTINGS = 300
 CROWD = 30  # animals that come along whatever they look like, to show what strangers score
 LESSONS = 60  # photos of the animals that people ruled on last
 _REOPENED = 2  # an unsure sighting is tried again if it is among a new one's closest this many
@@ -65,6 +67,11 @@ class Surroundings:
         self._found: dict[str, list[Found]] = {}
 
     def scope(self, members: Sequence[Live]) -> Scope:
+        query = "SELECT key FROM sightings WHERE live AND species = ? LIMIT ?"
+        if len(stored := self._store.column(query, self._species, FEW_SIGHTINGS)) < FEW_SIGHTINGS:
+            keys = [one.key for one in (*members, *self._others(stored))]
+            self._describe(keys)
+            return whole_scope(live_sightings(self._store, keys))
         self._take_up(members)
         unsure = {
             key for best in self._found.values() for key, individual in best[:_REOPENED] if not individual
@@ -80,7 +87,8 @@ class Surroundings:
         wanted = {one.key for one in near if one.record.encounter in encounters} | self._witnesses()
         lessons = set()
         if self._found:
-            crowd = self._exemplars(self._animals[:CROWD])
+            query = f"SELECT key FROM exemplars WHERE individual {LISTED} ORDER BY rank, key LIMIT ?"
+            crowd = self._store.column(query, listed(self._animals[:CROWD]), 4 * CROWD)
             lessons = {*self._lessons(), *crowd[: max(0, CROWD - len(self._found))]}
             wanted |= {*crowd, *lessons}
         animals = set(self._animals)

@@ -11,9 +11,9 @@ from itertools import count
 import numpy as np
 
 from fieldstation.models.classify.grouping import group_by_look
-from fieldstation.server.decisions import Decision, about_sightings
+from fieldstation.server.decisions import about_sightings
 from fieldstation.server.descriptions import Describe, best_embeddings
-from fieldstation.server.live import Live, as_drawn, live_sightings
+from fieldstation.server.live import Live, as_drawn, as_last_drawn, live_sightings, replaced_by
 from fieldstation.server.pending import Round, mark_pending
 from fieldstation.server.stable_ids import GROUP_PREFIX, NAMED_PREFIX, carry_ids, named_species
 from fieldstation.server.store import LISTED, StationStore, listed
@@ -77,12 +77,13 @@ def _groups(store: StationStore, sightings: Sequence[Live], samples: Sequence[Li
             ]
         else:
             loose[described[index].key] = int(numbers[index])
+    earlier = {one.key: one.origin or replaced_by(store, one, "origin") for one in sightings}
     before = {
-        one.key: one.origin
-        for one in sightings
-        if (one.origin or "").startswith(GROUP_PREFIX) and one.origin not in standing
+        key: one
+        for key, one in earlier.items()
+        if one and one.startswith(GROUP_PREFIX) and one not in standing
     }
-    used = standing | set(before.values())
+    used = {*standing, *before.values(), *json.loads(store.note("named_origins", "{}"))}
     free = (name for number in count(1) if (name := f"{GROUP_PREFIX}{number}") not in used)
     ids, _ = carry_ids(loose, before, lambda: next(free), {})
     return found | {key: ids[number] for key, number in loose.items()}
@@ -98,7 +99,6 @@ def sort_into_species(
     store: StationStore,
     sightings: Sequence[Live],
     origins: Mapping[str, str],
-    namings: Sequence[Decision],
     verdicts: Verdicts,
 ) -> dict[str, str]:
     """The species id of each sighting that has one, with its name put in the `species` table.
@@ -106,11 +106,13 @@ def sort_into_species(
     A person's word on a sighting comes first, then their name for its origin, then the origin itself.
     Sightings that people said are one animal are one species.
     """
-    keys = {one.key for one in sightings}
+    keys, namings = {one.key for one in sightings}, about_sightings(store, "group_name")
     animals = [animal for animal in verdicts.animals if not keys.isdisjoint(animal.keys)]
     wanted = {naming.subject for naming in namings} | {key for animal in animals for key in animal.keys}
     outside = as_drawn(store, wanted - keys)
-    origin_of = {key: row["origin"] for key, row in outside.items()} | dict(origins)
+    origin_of = {key: row["origin"] for key, row in (outside | as_last_drawn(store, wanted)).items()} | dict(
+        origins
+    )
     renamed = {origin: naming.value for naming in namings if (origin := origin_of.get(naming.subject))}
     said = {decision.subject: decision.value for decision in about_sightings(store, "species")}
     names = {one.key: one.record.species for one in sightings if one.record.species}

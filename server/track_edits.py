@@ -16,6 +16,8 @@ CROSSING_IOU = 0.2
 LEAP_TIMES_BRISK, LEAP_BOUNDS = 5, (0.2, 1.0)
 CROSSING_AGAIN_FRAMES = 15  # two animals that part for less than this are still in one crossing
 MOST_FILLED_FRAMES = 60
+SAME_ANIMAL_IOU = 0.3  # between two detectors' boxes
+NO_BOXES = BoxTable.from_rows(np.empty((0, 7)))
 
 Id = Annotated[int, Field(ge=0, lt=1 << 31)]
 Pixel = Annotated[float, Field(ge=-1e5, le=1e5)]
@@ -81,6 +83,43 @@ def edited(table: BoxTable, edit: TrackEdit) -> BoxTable:
     return replace(table, ids=ids)
 
 
+@dataclass(frozen=True)
+class Corrected:
+    """Tracks after some corrections, with the tracks that those touched and the boxes that they deleted."""
+
+    table: BoxTable
+    touched: frozenset[int] = frozenset()
+    deleted: BoxTable = NO_BOXES
+
+    def after(self, edit: TrackEdit) -> "Corrected":
+        table, deleted = edited(self.table, edit), self.deleted
+        if edit.kind.startswith("delete"):
+            own = self.table.select(self.table.ids == edit.track)
+            deleted = _stacked(
+                deleted, own.select(~np.isin(own.frames, table.frames[table.ids == edit.track]))
+            )
+        touched = {*self.touched, edit.track, edit.other, *np.setdiff1d(table.ids, self.table.ids).tolist()}
+        return Corrected(table, frozenset(track for track in touched if track is not None), deleted)
+
+    def tracked_again(self, fresh: BoxTable) -> "Corrected":
+        """Touched tracks stay as they are, and deleted boxes stay deleted. The rest comes from `fresh`."""
+        kept = self.table.select(np.isin(self.table.ids, list(self.touched)))
+        ruled = _stacked(kept, self.deleted)
+        frames, free = np.unique(ruled.frames), np.ones(len(fresh), bool)
+        for theirs, ours in zip(fresh.spans(frames), ruled.spans(frames), strict=True):
+            overlaps = ious(ruled.boxes[ours], fresh.boxes[theirs])
+            if overlaps.size:  # each box takes only its closest, since animals overlap too
+                free[theirs.start + overlaps.argmax(axis=1)[overlaps.max(axis=1) >= SAME_ANIMAL_IOU]] = False
+        rest = fresh.select(free)
+        ids = np.unique(rest.ids, return_inverse=True)[1] + max(self.touched, default=0) + 1
+        return replace(self, table=_stacked(kept, replace(rest, ids=ids)))
+
+
+def _stacked(*tables: BoxTable) -> BoxTable:
+    rows = [np.column_stack([one.frames, one.ids, one.boxes, one.scores]) for one in tables]
+    return BoxTable.from_rows(np.vstack(rows))
+
+
 def _with_box(table: BoxTable, edit: TrackEdit, track: int) -> BoxTable:
     if edit.box is None or not (edit.box[0] < edit.box[2] and edit.box[1] < edit.box[3]):
         raise InputError("Draw a box that has a width and a height.")
@@ -91,9 +130,7 @@ def _with_box(table: BoxTable, edit: TrackEdit, track: int) -> BoxTable:
         if (gap := abs(own.frames[row] - edit.frame)) <= MOST_FILLED_FRAMES:
             steps = np.linspace([edit.frame, *edit.box], [own.frames[row], *own.boxes[row]], gap + 1)[1:-1]
             added += [[round(frame), track, *box, 1.0] for frame, *box in steps.tolist()]
-    return BoxTable.from_rows(
-        np.vstack([np.column_stack([table.frames, table.ids, table.boxes, table.scores]), added])
-    )
+    return _stacked(table, BoxTable.from_rows(np.array(added)))
 
 
 def doubts(table: BoxTable, frames: int) -> list[Doubt]:

@@ -70,7 +70,7 @@ def add_up(decisions: Iterable[Decision]) -> Verdicts:
                 detach(key)
             apart.setdefault(key, set()).add(other)
         else:
-            placed[key] = decision.value or {}
+            placed[key] = decision.value if isinstance(decision.value, dict) else {}
             if decision.kind != "same":
                 detach(key)
             if decision.kind == "new":

@@ -100,8 +100,18 @@ def correct_picture(workspace: Path, name: str, boxes: Sequence[LabelledBox]) ->
     picture = LabelledPicture(old.path, old.width, old.height, corners, names)
     if fault := label_fault(picture) or (not all(names) and "a box has no class name."):
         raise InputError(f"{name}: {fault}")
-    _accept(workspace, picture, _save_classes(workspace, names)[CHECKED])
+    _move(picture, workspace / CHECKED, _save_classes(workspace, names)[CHECKED])
     return _counts(workspace)
+
+
+def reopen_picture(workspace: Path, name: str) -> None:
+    """Make a checked picture pending again, with the boxes that it was given."""
+    workspace = Path(workspace)
+    checked = read_labels(workspace) if _counts(workspace)[CHECKED] else None
+    picture = next((one for one in checked.pictures if one.path.name == name), None) if checked else None
+    if picture is None:
+        raise InputError(f"{workspace}: no picture named '{name}' has been checked.")
+    _move(picture, workspace / PENDING, _save_classes(workspace, picture.classes)[PENDING])
 
 
 def accept_corrections(workspace: Path) -> dict[str, Any]:
@@ -113,7 +123,7 @@ def accept_corrections(workspace: Path) -> dict[str, Any]:
         if fault := label_fault(picture):
             labels.problems.append(f"{picture.name}: {fault}")
         else:
-            _accept(workspace, picture, classes)
+            _move(picture, workspace / CHECKED, classes)
     return {**_counts(workspace), "problems": labels.problems}
 
 
@@ -159,8 +169,8 @@ def _write_labels(path: Path, picture: LabelledPicture, classes: list[str]) -> N
     )
 
 
-def _accept(workspace: Path, picture: LabelledPicture, classes: list[str]) -> None:
-    target = workspace / CHECKED / "images" / picture.path.name
+def _move(picture: LabelledPicture, stage: Path, classes: list[str]) -> None:
+    target = stage / "images" / picture.path.name
     _write_labels(target, picture, classes)
     picture.path.replace(target)
     label_file(picture.path).unlink()

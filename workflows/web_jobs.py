@@ -32,6 +32,7 @@ Result = dict[str, Any]
 class Job:
     store: StationStore
     number: int
+    who: str
     report: Report
 
     def results(self) -> Path:
@@ -99,6 +100,16 @@ def _exports(job: Job) -> Result:
     return {"files": [Path(archive).name], "warnings": left_out}
 
 
+def _export(job: Job, format: str, private: bool) -> Result:
+    from fieldstation.workflows.exporting import export_station
+
+    out = job.results() / f"{format}{'-exact' * private}.zip"
+    out.unlink(missing_ok=True)  # from before a restart
+    done = export_station(format, job.store.folder, out, private=private)
+    left_out = [f"Left out, {cause}: {count:,}." for cause, count in done.left_out.items()]
+    return {"files": [out.name], "warnings": [*done.cautions, *left_out]}
+
+
 def _pick(job: Job, media: Path, out: Path, count: int, scene: Any, model_path: Path | None) -> Result:
     from fieldstation.workflows.labelling import pick_frames
 
@@ -125,7 +136,7 @@ def _train(job: Job, task: str, data: Path, out: Path, minutes: float, parts: li
 
 
 def _track(
-    job: Job, video: Path, tracks: Path | None, out: Path, animals: int | None, moving_camera: bool
+    job: Job, video: Path, tracks: Path | None, out: Path, detector: Path | None, **options: Any
 ) -> Result:
     from fieldstation.core.formats.mot import read_mot, write_mot
     from fieldstation.core.video import read_frames, read_header
@@ -144,11 +155,23 @@ def _track(
                 f"{tracks}: these are not tracks of {video.name}, which has {len(times_s)} frames."
             )
     else:
-        found = track_video(video, animals, moving_camera=moving_camera)
+        found = track_video(video, model=detector, **options)
         table, times_s = found.boxes, found.times_s
     write_mot(out / MACHINE, table)
     np.save(out / TIMES, times_s)
     write_atomically(out / ABOUT, json.dumps({**vars(header), "video": os.path.relpath(video, out)}).encode())
+    return {"tracks": len(np.unique(table.ids))}
+
+
+def _track_again(job: Job, video: Path, out: Path, detector: Path | None, **options: Any) -> Result:
+    from fieldstation.core.formats.mot import write_mot
+    from fieldstation.server.web.api.tracks import TRACKS
+    from fieldstation.server.web.edits import add_edit
+    from fieldstation.workflows.track import track_video
+
+    table, name = track_video(video, model=detector, **options).boxes, f"tracks-{job.number}.txt"
+    write_mot(out / name, table)
+    add_edit(job.store, job.who, f"{TRACKS}/{out.name}", {"kind": "again", "file": name})
     return {"tracks": len(np.unique(table.ids))}
 
 
@@ -173,9 +196,12 @@ JOBS: dict[str, Callable[..., Result]] = {
     "spatial": _estimate,
     "report": _report,
     "exports": _exports,
+    "public export": _export,
+    "exact export": _export,
     "pick": _pick,
     "train": _train,
     "track": _track,
+    "track again": _track_again,
     "map": _map,
     "ground": _ground,
 }
@@ -195,7 +221,7 @@ def run_job(store: StationStore, number: int) -> None:
 
     report_to(report)
     try:
-        result = JOBS[row["kind"]](Job(store, number, report), **arguments)
+        result = JOBS[row["kind"]](Job(store, number, row["who"], report), **arguments)
     except (InputError, OSError) as error:
         end_job(store, number, "failed", error=_without_paths(str(error), store.folder))
     except ModuleNotFoundError as error:

@@ -1,33 +1,35 @@
 """The labelling page's routes. A set is a labelling workspace, with its keypoints as COCO beside it."""
 
 import json
+import math
 import threading
-from dataclasses import asdict
+from dataclasses import astuple
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Response
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.yolo import read_class_names
 from fieldstation.core.photos import read_photo
-from fieldstation.models.bundle import MANIFEST
 from fieldstation.models.pose.skeleton import skeleton_of
 from fieldstation.server.acts import Conflict
-from fieldstation.server.web.api.uploads import SET_ABOUT, SETS, Upload, upload_folder
+from fieldstation.server.web.api.uploads import SET_ABOUT, SETS, Task, Upload, trained_models, upload_folder
 from fieldstation.server.web.cards import picture
 from fieldstation.server.web.jobs import queue_job
 from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 
+if TYPE_CHECKING:
+    from fieldstation.models.pose.estimator import PoseEstimator
+
 router = APIRouter(tags=["labelling"])
 
-WORKSPACE, KEYPOINTS = "boxes", "keypoints.json"
-Task = Literal["detector", "classifier", "pose"]
-TASKS: tuple[Task, ...] = ("detector", "classifier", "pose")
+WORKSPACE, KEYPOINTS, ANSWERS = "boxes", "keypoints.json", "answers.json"
 Count = Annotated[int, Field(ge=1, le=500)]
-_saving = threading.Lock()
+_saving, _posing = threading.Lock(), threading.Lock()
 
 
 class NewSet(Upload):
@@ -49,6 +51,9 @@ class Animal(Body):
     keypoints: list[tuple[float, float] | None] = []
 
 
+_MARKED = TypeAdapter(dict[str, list[Animal]])
+
+
 class Answer(Body):
     animals: Annotated[list[Animal], Field(max_length=2000)]
 
@@ -67,19 +72,15 @@ def _pictures(folder: Path, stage: str) -> dict[str, Path]:
     return {path.name: path for path in sorted((folder / WORKSPACE / stage / "images").glob("*.jpg"))}
 
 
-def _model(folder: Path, task: Task) -> Path | None:
-    return folder / task if (folder / task / MANIFEST).exists() else None
-
-
 @router.get("/labelling")
 def sets(visit: Reviewer) -> Json:
     """The station's labelling sets."""
-    return {"sets": [_outline(folder) for folder in visit.folders(SETS, SET_ABOUT)]}
+    return {"sets": [_outline(visit, folder) for folder in visit.folders(SETS, SET_ABOUT)]}
 
 
-def _outline(folder: Path) -> Json:
+def _outline(visit: Visit, folder: Path) -> Json:
     counts = {stage: len(_pictures(folder, stage)) for stage in ("pending", "checked")}
-    return {"name": folder.name, **counts, "models": [task for task in TASKS if _model(folder, task)]}
+    return {"name": folder.name, **counts, "models": list(trained_models(visit, folder.name))}
 
 
 @router.post("/labelling")
@@ -99,7 +100,7 @@ def new_set(visit: Reviewer, given: NewSet) -> Json:
 def pick_more(visit: Reviewer, name: str, given: More) -> Json:
     """Start the job that picks more pictures, pre-labelled by the set's own detector if it has one."""
     folder, about = _set(visit, name)
-    media, model = upload_folder(visit, about["upload"]), _model(folder, "detector")
+    media, model = upload_folder(visit, about["upload"]), trained_models(visit, name).get("detector")
     options = {"count": given.count, "scene": about["scene"]}
     return queue_job(visit, "pick", name, media=media, out=folder / WORKSPACE, model_path=model, **options)
 
@@ -114,7 +115,7 @@ def one_set(visit: Reviewer, name: str) -> Json:
         "checked": len(_pictures(folder, "checked")),
         "classes": list(read_class_names(pending).values()) if pending.is_dir() else [],
         "parts": about["parts"],
-        "models": {task: str(path.absolute()) for task in TASKS if (path := _model(folder, task))},
+        "models": {task: str(path.absolute()) for task, path in trained_models(visit, name).items()},
     }
 
 
@@ -136,20 +137,30 @@ def guesses(visit: Reviewer, name: str, image: str) -> Json:
     found = next((one for one in pending_pictures(folder / WORKSPACE) if one.path.name == image), None)
     if found is None:
         raise Conflict("Someone has just checked this picture.")
-    boxes = [list(asdict(box).values())[1:] for box in found.boxes]
-    keypoints: list[list[list[float] | None]] = [[None] * len(about["parts"]) for _ in boxes]
-    if boxes and (model := _model(folder, "pose")):
-        from fieldstation.models.bundle import open_bundle
-        from fieldstation.models.pose.estimator import PoseEstimator
-
-        estimator, pixels = PoseEstimator(open_bundle(model, "pose"), threads=1), read_photo(found.path)
-        keypoints = [estimator.estimate(pixels, box).keypoints.tolist() for box in boxes]
+    boxes = [astuple(box)[1:] for box in found.boxes]
+    if marked := _marked(folder).get(image):  # it was checked before, and opened again
+        keypoints = [min(marked, key=lambda one: math.dist(one.box, box)).keypoints for box in boxes]
+    elif boxes and (model := trained_models(visit, name).get("pose")):
+        pixels = read_photo(found.path)
+        with _posing:
+            estimator = _estimator(model, model.stat().st_mtime_ns)
+            keypoints = [estimator.estimate(pixels, box).keypoints.tolist() for box in boxes]
+    else:
+        keypoints = [[None] * len(about["parts"]) for _ in boxes]
     animals = zip(found.boxes, boxes, keypoints, strict=True)
     return {
         "width": found.width,
         "height": found.height,
         "animals": [{"name": one.name, "box": box, "keypoints": points} for one, box, points in animals],
     }
+
+
+@lru_cache(2)
+def _estimator(bundle: Path, trained_at: int) -> "PoseEstimator":
+    from fieldstation.models.bundle import open_bundle
+    from fieldstation.models.pose.estimator import PoseEstimator
+
+    return PoseEstimator(open_bundle(bundle, "pose"), threads=1)
 
 
 @router.post("/labelling/{name}/pictures/{image}")
@@ -164,33 +175,57 @@ def correct(visit: Reviewer, name: str, image: str, given: Answer) -> Json:
         if image not in _pictures(folder, "pending"):
             raise Conflict("Someone has just checked this picture. Their answer stands.")
         correct_picture(folder / WORKSPACE, image, [LabelledBox(one.name, *one.box) for one in given.animals])
-        if marked := [animal for animal in given.animals if any(animal.keypoints)]:
-            _add_keypoints(folder / KEYPOINTS, about["parts"], image, marked)
+        if about["parts"]:
+            blank = {"keypoints": [None] * len(about["parts"])}
+            animals = [one if one.keypoints else one.model_copy(update=blank) for one in given.animals]
+            _save_keypoints(folder, about["parts"], _marked(folder) | {image: animals})
     return one_set(visit, name)
 
 
-def _add_keypoints(path: Path, parts: list[str], image: str, animals: list[Animal]) -> None:
-    category = {"id": 1, "name": "animal", "keypoints": parts, "skeleton": []}
-    coco = (
-        json.loads(path.read_bytes())
-        if path.exists()
-        else {"images": [], "annotations": [], "categories": [category]}
-    )
-    coco["images"].append({"id": len(coco["images"]) + 1, "file_name": f"{WORKSPACE}/checked/images/{image}"})
-    for animal in animals:
-        left, top, right, bottom = animal.box
-        coco["annotations"].append(
+@router.post("/labelling/{name}/pictures/{image}/reopen")
+def reopen(visit: Reviewer, name: str, image: str) -> Json:
+    """Make a checked picture pending again, with its boxes and keypoints."""
+    from fieldstation.workflows.labelling import reopen_picture
+
+    folder, about = _set(visit, name)
+    with _saving:
+        if image not in _pictures(folder, "checked"):
+            raise Conflict("That picture is waiting to be checked already.")
+        reopen_picture(folder / WORKSPACE, image)
+        if about["parts"]:
+            _save_keypoints(folder, about["parts"], _marked(folder))
+    return one_set(visit, name)
+
+
+def _marked(folder: Path) -> dict[str, list[Animal]]:
+    return _MARKED.validate_json((folder / ANSWERS).read_bytes()) if (folder / ANSWERS).exists() else {}
+
+
+def _save_keypoints(folder: Path, parts: list[str], marked: dict[str, list[Animal]]) -> None:
+    """All answers are kept. Those of checked pictures are also written as COCO, to train on."""
+    write_atomically(folder / ANSWERS, _MARKED.dump_json(marked))
+    checked = _pictures(folder, "checked")
+    images = [name for name in marked if name in checked and any(any(one.keypoints) for one in marked[name])]
+    posed = [
+        (number, one) for number, name in enumerate(images, 1) for one in marked[name] if any(one.keypoints)
+    ]
+    coco = {
+        "categories": [{"id": 1, "name": "animal", "keypoints": parts, "skeleton": []}],
+        "images": [
+            {"id": n, "file_name": f"{WORKSPACE}/checked/images/{name}"} for n, name in enumerate(images, 1)
+        ],
+        "annotations": [
             {
-                "id": len(coco["annotations"]) + 1,
-                "image_id": len(coco["images"]),
+                "id": number,
+                "image_id": image,
                 "category_id": 1,
-                "bbox": [left, top, right - left, bottom - top],
-                "keypoints": [
-                    value for point in animal.keypoints for value in ((*point, 2) if point else (0, 0, 0))
-                ],
+                "bbox": [*one.box[:2], one.box[2] - one.box[0], one.box[3] - one.box[1]],
+                "keypoints": [value for at in one.keypoints for value in ((*at, 2) if at else (0, 0, 0))],
             }
-        )
-    write_atomically(path, json.dumps(coco).encode())
+            for number, (image, one) in enumerate(posed, 1)
+        ],
+    }
+    write_atomically(folder / KEYPOINTS, json.dumps(coco).encode())
 
 
 @router.post("/labelling/{name}/train")
@@ -198,9 +233,11 @@ def train(visit: Reviewer, name: str, given: Training) -> Json:
     """Start the job that trains a site model on the checked pictures. Its result has the held-out score."""
     folder, about = _set(visit, name)
     data = folder / (KEYPOINTS if given.task == "pose" else WORKSPACE)
-    if not (_pictures(folder, "checked") and data.exists()):
-        raise InputError(
-            "Mark some keypoints first." if given.task == "pose" else "Check some pictures first."
-        )
+    if not _pictures(folder, "checked"):
+        raise InputError("Check some pictures first.")
+    if given.task == "pose" and not any(
+        any(one.keypoints) for ones in _marked(folder).values() for one in ones
+    ):
+        raise InputError("Mark some keypoints first.")
     options = given.model_dump() | {"parts": about["parts"]}
     return queue_job(visit, "train", name, data=data, out=folder / given.task, **options)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from datetime import timedelta
 
 import numpy as np
@@ -77,7 +76,7 @@ def station_map(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str
     counts = Counter(event.place for event in events)
     located = [place for place in survey.places if place.latitude is not None and place.longitude is not None]
     if not located:
-        return _bars(title, {place.name: counts[place.name] for place in survey.places})
+        return station_bars(survey, gap_minutes)
     degrees = np.array([(place.longitude, place.latitude) for place in located])
     xy = dict(zip((place.name for place in located), Plane.around(degrees).metres(degrees), strict=True))
     chart = map_chart(title, np.array(list(xy.values())), margin=0.22, height=300 if len(xy) < 10 else 420)
@@ -103,14 +102,20 @@ def station_map(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str
     return chart.svg()
 
 
-def _bars(title: str, counts: Mapping[str, int]) -> str:
-    shown = Counter(counts).most_common(_MOST_LABELS)
+def station_bars(survey: Survey, gap_minutes: float = DEFAULT_GAP_MINUTES) -> str:
+    """The same events with no positions. One known landmark would give a whole map away."""
+    title, counts = (
+        f"Events of {survey.species} at each station",
+        Counter({place.name: 0 for place in survey.places}),
+    )
+    counts.update(event.place for event in independent_events(survey, gap_minutes))
+    shown = counts.most_common(_MOST_LABELS)
     if not shown:
         return notice(title, "There are no stations.")
     chart = Chart(
         title, (0, 1.1 * shown[0][1] or 1), (len(shown), 0), height=44 + 24 * len(shown), left=170, bottom=14
     )
-    chart.text(8, 15, "independent events; the stations have no positions", "start")
+    chart.text(8, 15, "independent events", "start")
     for row, (name, count) in enumerate(shown):
         chart.box([0, count], [row + 0.15, row + 0.85], tip=name)
         chart.text(chart.left - 8, chart.down(row + 0.5) + 4, shorten(name), "end")

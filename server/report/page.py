@@ -101,7 +101,7 @@ def _species(store: StationStore, key: str, survey: Survey, estimate: SurveyEsti
 
 
 def _charts(survey: Survey, estimate: SurveyEstimate) -> dict[str, str]:
-    drawn = {"Activity by hour": charts.activity_chart(survey), "Stations": charts.station_map(survey)}
+    drawn = {"Activity by hour": charts.activity_chart(survey), "Stations": charts.station_bars(survey)}
     if estimate.estimate is not None:
         drawn = {
             "Estimates": plots.models_chart(estimate),

@@ -13,6 +13,7 @@ from fieldstation.server.report.tables import time_text
 from fieldstation.server.store import StationStore
 from fieldstation.server.web.site import Json, Visit
 
+KEPT_A_WHILE = {"cache-control": "private, max-age=600"}
 _SIGHTINGS = (
     "SELECT s.*, species.name AS species_name, individuals.name, media.path, media.camera "
     "FROM json_each(?) AS wanted CROSS JOIN sightings AS s ON s.rowid = wanted.value "
@@ -97,8 +98,7 @@ def place_list(visit: Visit) -> list[Json]:
 
 def picture(pixels: Pixels, long_side: int | None = None) -> Response:
     """Always encoded afresh, so that no tag of the camera's, such as its GPS position, leaves the station."""
-    headers = {"cache-control": "private, max-age=600"}
-    return Response(encode_jpeg(pixels, 88, long_side), media_type="image/jpeg", headers=headers)
+    return Response(encode_jpeg(pixels, 88, long_side), media_type="image/jpeg", headers=KEPT_A_WHILE)
 
 
 def no_picture() -> Response:

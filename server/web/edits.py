@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fieldstation.server.acts import Conflict
 from fieldstation.server.store import StationStore
-from fieldstation.server.web.site import Json, Visit
+from fieldstation.server.web.site import Json
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ def standing_edits(store: StationStore, subject: str) -> list[Edit]:
     return list(edits.values())
 
 
-def add_edit(visit: Visit, subject: str, body: Json, version: int | None = None) -> int:
+def add_edit(store: StationStore, who: str, subject: str, body: Json, version: int | None = None) -> int:
     """With `version`, it is refused unless that is still the newest edit."""
-    store = visit.store
     with store.transaction():
         if version is not None and version != (newest := version_of(store, subject)):
-            who = store.value("SELECT who FROM edits WHERE id = ?", newest) or "Someone"
-            raise Conflict(f"{who} has just changed this too. Nothing was changed: look again, then repeat.")
-        row = (time.time(), visit.user.name, subject, json.dumps(body))
+            other = store.value("SELECT who FROM edits WHERE id = ?", newest) or "Someone"
+            raise Conflict(
+                f"{other} has just changed this too. Nothing was changed: look again, then repeat."
+            )
+        row = (time.time(), who, subject, json.dumps(body))
         return store.sql("INSERT INTO edits VALUES (NULL, ?, ?, ?, ?)", *row).lastrowid or 0

@@ -26,7 +26,9 @@ class FrameReader:
         self.jpeg = lru_cache(200)(self._jpeg)
 
     def _jpeg(self, frame: int) -> bytes | None:
-        """None where the video is damaged."""
+        """None where the video is damaged, or has ended."""
+        if frame >= len(self._times_s):
+            return None
         with self._lock:
             if not 0 <= frame - self._at <= _READ_ON_FRAMES:
                 self._seek_before(frame)

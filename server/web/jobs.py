@@ -14,8 +14,8 @@ from fieldstation.server.store import StationStore
 from fieldstation.server.web.site import Json, Visit
 
 # These are over in seconds, so they have a queue of their own.
-QUICK = ("estimate", "spatial", "report", "exports", "ground")
-FOR_VIEWERS = ("estimate", "report")  # their results hold no exact place
+QUICK = ("estimate", "spatial", "report", "exports", "public export", "exact export", "ground")
+FOR_VIEWERS = ("estimate", "report", "public export")  # their results hold no exact place
 RESULTS = "results"  # has a folder of files for each recent job, by its number
 MOST_WAITING = 20
 _OF_LANE = f"(kind IN {QUICK}) = ?"

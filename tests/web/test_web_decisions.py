@@ -1,15 +1,18 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stations import add_sighting
 
 from fieldstation.core.records import Media, Sighting
 from fieldstation.device.store import DeviceStore
-from fieldstation.server import acts, corrections, individuals, pending
-from fieldstation.server.catalogue import refresh_catalogue
-from fieldstation.server.decisions import Decision, newest_decision
+from fieldstation.models.identify import grouping
+from fieldstation.server import acts, corrections, exemplars, individuals, pending, scope
+from fieldstation.server.catalogue import is_current, refresh_catalogue
+from fieldstation.server.decisions import Decision, about_sightings, newest_decision
 from fieldstation.server.digest import keep_digests
 from fieldstation.server.gallery_orders import publish_gallery
 from fieldstation.server.ingest import ingest_entries, sighting_key
@@ -25,6 +28,7 @@ def drawn(request, monkeypatch):
     if request.param == "in rounds":
         for name, value in {"ALWAYS_WHOLE": 0, "MOST_WHOLE": 0, "ROUND": 7}.items():
             monkeypatch.setattr(pending, name, value)
+        monkeypatch.setattr(scope, "FEW_SIGHTINGS", 25)
 
 
 @pytest.fixture
@@ -135,7 +139,7 @@ def test_species_and_rejections_in_bulk(herd, drawn, act):
         assert herd.row(rejected)["live"]
 
 
-def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, drawn, act):
+def test_the_queue_starts_with_what_moves_the_estimate_and_is_shared_out(herd, act):
     first, second = act.next("one"), act.next("two")
     shifts = [match["shift"] for match in first + second]
     assert (
@@ -189,11 +193,28 @@ def test_a_refresh_under_way_does_not_overwrite_a_decision(herd, drawn, monkeypa
     assert herd.who(key) == animal
 
 
-def test_a_rerun_with_other_models_keeps_every_decision(herd, drawn, act, tmp_path):
+def run_again(herd, folder, missed=()):
+    """Another detector gives each sighting a new key and a slightly different box. Returns the new keys."""
+    device, now = DeviceStore(folder), {}
+    for record in herd.store.records(Media.kind):
+        key = sighting_key("trap", record.key)
+        old, encounter = herd.store.sighting(key), f"again-{record.key}"
+        view = old.views[0].model_copy(update={"box": tuple(side + 0.01 for side in old.views[0].box)})
+        device.put(record.key, Media.model_validate(record.body | {"encounter": encounter, "model": "other"}))
+        if key not in missed:
+            sighting = Sighting(**dict(old) | {"encounter": encounter, "views": [view]})
+            device.put(encounter, sighting, herd.store.crops(key)[0])
+            now[key] = sighting_key("trap", encounter)
+    ingest_entries(herd.store, "trap", device.epoch, device.entries())
+    refresh_catalogue(herd.store)
+    return now
+
+
+def test_a_rerun_keeps_every_decision_though_it_misses_the_photos_they_hang_on(herd, drawn, act, tmp_path):
     keep, gone, parted, named = herd.most_seen()[:4]
     merged, (split_off, *rest) = herd.members(keep) | herd.members(gone), sorted(herd.members(parted))
     moved, rejected, other_species, new = (herd.key(animal, "glimpse") for animal in range(4))
-    photo_of_named = min(herd.members(named))
+    of_named = herd.members(named)
     act(f"/animals/{keep}/merge", other=gone)
     act("/sightings/split", sightings=[split_off])
     act(f"/animals/{named}", name="Zara", age="adult")
@@ -201,26 +222,75 @@ def test_a_rerun_with_other_models_keeps_every_decision(herd, drawn, act, tmp_pa
     act("/sightings/reject", sightings=[rejected])
     act("/sightings/species", sightings=[other_species], species="donkey")
     act("/review", verdict="new", sighting=new)
+    missed = {
+        one.other or one.subject for one in about_sightings(herd.store, "same", "details", "group_name")
+    }
 
-    # Another detector gives every sighting a new key and a slightly different box.
-    device, now = DeviceStore(tmp_path / "again"), {}
-    for record in herd.store.records(Media.kind):
-        key = sighting_key("trap", record.key)
-        old, encounter = herd.store.sighting(key), f"again-{record.key}"
-        view = old.views[0].model_copy(update={"box": tuple(side + 0.01 for side in old.views[0].box)})
-        device.put(record.key, Media.model_validate(record.body | {"encounter": encounter, "model": "other"}))
-        sighting = Sighting(**dict(old) | {"encounter": encounter, "views": [view]})
-        device.put(encounter, sighting, herd.store.crops(key)[0])
-        now[key] = sighting_key("trap", encounter)
-    ingest_entries(herd.store, "trap", device.epoch, device.entries())
-    refresh_catalogue(herd.store)
+    now = run_again(herd, tmp_path / "again", missed - {split_off})
 
-    assert not any(herd.row(key)["live"] for key in now)
-    assert {herd.who(now[key]) for key in (*merged, moved)} == {keep}
-    assert {herd.who(now[key]) for key in rest} == {parted} != {herd.who(now[split_off])}
-    assert act.get(f"/animals/{herd.who(now[photo_of_named])}")["name"] == "Zara"
+    def who(keys):
+        return {herd.who(now[key]) for key in keys if key in now}
+
+    assert len(missed) >= 3 and not any(herd.row(key)["live"] for key in now)
+    assert who([*merged, moved]) == {keep} and who(rest) == {parted} != who([split_off])
+    animal = act.get(f"/animals/{named}")
+    assert (animal["name"], animal["species_name"]) == ("Zara", "zebra") and named in who(of_named)
     assert not herd.row(now[rejected])["live"] and herd.row(now[other_species])["species"] == "named-donkey"
     assert herd.members(herd.who(now[new])) == {now[new]}
+
+
+def test_a_round_reads_only_what_bears_on_it_and_late_crops_are_matched(herd, monkeypatch, tmp_path):
+    for module, name in (
+        (pending, "ALWAYS_WHOLE"),
+        (scope, "CROWD"),
+        (scope, "FEW_SIGHTINGS"),
+        (exemplars, "_BY_LOOK"),
+    ):
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(exemplars, "_BY_PATTERN", 3)
+    given, group = [], individuals.group_observations
+    monkeypatch.setattr(individuals, "group_observations", lambda *all: given.append(all[0]) or group(*all))
+    twin = next(key for animal in range(8) if herd.row(key := herd.key(animal, 1))["decision"] == "known")
+    device, key = DeviceStore(tmp_path / "late"), sighting_key("late", "one")
+    add_sighting(device, "one", datetime(2024, 7, 5, 20), crop=herd.store.crops(twin)[0])
+    others = "SELECT key, individual, probability FROM sightings WHERE individual > '' AND key != ?"
+    before = set(map(tuple, herd.store.sql(others, key)))
+    for chunks in (False, True):
+        entries = [entry for entry in device.entries() if (entry.kind == "chunk") == chunks]
+        ingest_entries(herd.store, "late", device.epoch, entries)
+        refresh_catalogue(herd.store)
+        assert herd.who(key) == (herd.who(twin) if chunks else None) and is_current(herd.store)
+    assert 1 < len(given[-1]) < 20 and before <= set(map(tuple, herd.store.sql(others, key)))
+
+
+def test_a_groups_name_and_its_undoing_reach_sightings_outside_the_round(first_herd, drawn, tmp_path):
+    herd = first_herd.copy(tmp_path / "station")
+    query = (
+        "SELECT key, individual FROM sightings JOIN individuals ON id = individual "
+        "WHERE (sightings.species, individuals.species) = (?1, ?1)"
+    )
+    before = set(herd.store.column(query, "group-1"))
+    with acts.acting(herd.store, "Ann", 0) as naming:
+        corrections.name_group(naming, "group-1", "Quagga")
+    refresh_catalogue(herd.store)
+    assert set(herd.store.column(query, "named-quagga")) >= before != set()
+    with acts.acting(herd.store, "Ann", 0) as act:
+        acts.undo(act, naming.id)
+    refresh_catalogue(herd.store)
+    assert set(herd.store.column(query, "group-1")) >= before
+    assert herd.store.column("SELECT id FROM species ORDER BY id") == ["group-1", "named-zebra"]
+
+
+def test_an_animal_that_was_unsure_for_a_while_gets_its_id_back(herd, monkeypatch):
+    before = {animal: herd.members(animal) for animal in herd.most_seen()}
+    for confidence in (1.1, grouping.PROVISIONAL):
+        monkeypatch.setattr(grouping, "PROVISIONAL", confidence)
+        pending.mark_pending(herd.store, [herd.key(0, 0)], afresh=True)
+        herd.store.mark_changed()
+        refresh_catalogue(herd.store)
+        assert {animal: herd.members(animal) for animal in herd.most_seen()} == (
+            before if confidence < 1 else {}
+        )
 
 
 def test_filters_find_exactly_what_they_name(herd, act):
@@ -237,7 +307,7 @@ def test_filters_find_exactly_what_they_name(herd, act):
     assert found("place=' OR 1 --") == set()
 
 
-def test_a_deployment_is_edited_and_its_photos_move_with_it(herd, drawn, act):
+def test_a_deployment_is_edited_and_its_photos_move_with_it(herd, act):
     (camera, _) = act.get("/deployments")["cameras"]
     (before,) = camera.pop("deployments")
     time, seen = herd.row(herd.key(0, 0))["time"], newest_decision(herd.store)

@@ -4,24 +4,22 @@ import shutil
 import zipfile
 
 import pytest
+from hands import choose_files, enter, follow, press, tab_to, type_in
 from playwright.sync_api import expect
 from stations import add_sighting, eventually, quick_broker, syncing
 
 from fieldstation.core.photos import encode_jpeg, read_photo
 from fieldstation.device.store import DeviceStore
+from fieldstation.server.catalogue import is_current
 from fieldstation.server.store import StationStore
 from fieldstation.server.web import accounts
 
 MARKUP = '=<img src=x onerror="alert(1)">'
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
 def each_page(page):
     for item in page.locator("nav.menu a").all():
-        item.click()
+        enter(item)
         expect(page).to_have_title(re.compile(f"^{item.inner_text()} ·"))
         yield item.inner_text()
 
@@ -81,69 +79,70 @@ def test_the_catalogue_encounters_and_downloads(herd, running, visit, tmp_path):
     both = len(herd.members(first) | herd.members(second))
     with running(herd.folder, []) as address:
         page = visit(address, "catalogue")
-        page.get_by_label("Name or id").fill(first.lower())
+        type_in(page.get_by_label("Name or id"), first.lower())
         expect(page.locator("a.tile")).to_have_count(1)
-        page.locator("a.tile").press("Enter")
+        enter(page.locator("a.tile"))
         expect(page.get_by_role("heading", name=re.compile("(Left|Right) side")).first).to_be_visible()
         press(page, "Name and details")
-        page.get_by_label("Name", exact=True).fill(MARKUP)
-        page.get_by_label("Sex").select_option("female")
+        type_in(page.get_by_label("Name", exact=True), MARKUP)
+        type_in(page.get_by_label("Sex"), "female")
         press(page, "Save")
         expect(page.locator("h1")).to_have_text(MARKUP)
         press(page, "Merge with…")
-        page.locator("dialog .tile", has_text=second).click()
+        enter(page.locator("dialog .tile", has_text=second))
         press(page, "Merge")
         expect(page.locator(".heading")).to_contain_text(f"female · {both} sightings")
-        page.locator(".tick").first.press("Space")
-        press(page, "Split off as a new animal")
+        tab_to(page.locator(".tick").first).press("Space")
+        page.keyboard.press("n")
         expect(page.locator(".heading")).to_contain_text(f"{both - 1} sightings")
-        page.locator("main .lines li", has_text="the new animal").get_by_role("button").click()
+        enter(page.locator("main .lines li", has_text="the new animal").get_by_role("button"))
         expect(page.locator(".heading")).to_contain_text(f"{both} sightings")
 
-        page.get_by_role("link", name="Catalogue", exact=True).click()
+        follow(page, "Catalogue")
         press(page, "Search by photo")
-        page.locator("dialog [type=file]").set_input_files(herd.photos[6][1])
+        choose_files(page.locator("dialog [type=file]"), herd.photos[6][1])
         press(page, "Search")
         expect(page.locator("dialog a.tile").first).to_have_attribute(
             "href", f"#/catalogue/{herd.who(herd.key(6, 1))}"
         )
         page.keyboard.press("Escape")
 
-        page.get_by_role("link", name="Encounters").click()
-        page.get_by_label("Detection").select_option("-0.7")
+        follow(page, "Encounters")
+        type_in(page.get_by_label("Detection"), "Doubtful")
         expect(page.locator("figure.tile")).to_have_count(6)
-        page.locator("button.photo").first.click()
+        enter(page.locator("button.photo").first)
         expect(page.locator("dialog")).to_contain_text("detection 60% sure")
         page.keyboard.press("Escape")
         press(page, "Select all shown")
-        press(page, "Set species")
-        page.locator("dialog input").fill("donkey")
+        page.keyboard.press("s")
+        type_in(page.locator("dialog input"), "donkey")
         page.keyboard.press("Enter")
         expect(page.locator("figure.tile", has_text="donkey")).to_have_count(6)
 
-        page.get_by_role("link", name="Population").click()
+        follow(page, "Population")
         page.wait_for_function(
             "() => [...document.querySelectorAll('.charts img')].filter((one) => one.naturalWidth).length > 3"
         )
-        page.get_by_label("Model").select_option("m0")
-        page.get_by_label("To", exact=True).fill("2024-07-05")
+        type_in(page.get_by_label("Model"), "M0")
+        tab_to(page.get_by_label("To", exact=True)).type("07052024")
         press(page, "Estimate")
         expect(page.locator("tbody tr").first).to_contain_text("animals")
         downloads = {}
-        for name in ("Sightings table", "Files for MARK, secr and R"):
+        for name in ("Sightings table", "Files for MARK, secr and R", "Export"):
             with page.expect_download() as download:
                 press(page, name)
             downloads[name[0]] = shutil.copy(download.value.path(), tmp_path / name)
     with downloads["S"].open(encoding="utf-8") as table:
         assert f"'{MARKUP}" in {row["name"] for row in csv.DictReader(table)}
     assert any(name.endswith("zebra/captures.inp") for name in zipfile.ZipFile(downloads["F"]).namelist())
+    assert "datapackage.json" in zipfile.ZipFile(downloads["E"]).namelist()
 
 
 def test_sightings_arrive_live_and_a_decision_reaches_the_device(
     first_herd, running, visit, mosquitto, tmp_path
 ):
     herd, device = first_herd.copy(tmp_path / "station"), DeviceStore(tmp_path / "trap")
-    broker, (keep, gone) = quick_broker(mosquitto.port), herd.most_seen()[:2]
+    broker = quick_broker(mosquitto.port)
     with running(herd.folder, broker=broker) as address, syncing(device, broker, "gate-trap"):
         page = visit(address)
         expect(page.locator(".species").first).to_contain_text(re.compile(r"between \d+ and \d+"))
@@ -151,13 +150,15 @@ def test_sightings_arrive_live_and_a_decision_reaches_the_device(
         expect(page.locator("tr", has_text="gate-trap")).to_contain_text("working")
         add_sighting(device, "live", camera="gate", crop=encode_jpeg(read_photo(herd.photos[0][5]), 90, 512))
         expect(page.locator("figure.tile").first).to_contain_text("gate")
-        page.get_by_role("button", name="Name this species").first.click()
-        page.locator("dialog input").fill("plains zebra")
+        enter(page.get_by_role("button", name="Name this species").first)
+        type_in(page.locator("dialog input"), "plains zebra")
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="Plains zebra")).to_be_visible()
+        eventually(lambda: is_current(herd.store))
+        keep, gone = herd.most_seen()[:2]
         page.goto(f"{address}/#/catalogue/{keep}")
         press(page, "Merge with…")
-        page.locator("dialog .tile", has_text=gone).click()
+        enter(page.locator("dialog .tile", has_text=gone))
         press(page, "Merge")
         eventually(
             lambda: device.value("SELECT 1 FROM inbox WHERE kind = 'merge' AND key IN (?, ?)", keep, gone)
@@ -179,10 +180,10 @@ def test_from_an_empty_station_to_a_card_and_its_deployment(data, running, visit
             assert page.locator("main :is(.empty p, form input[type=file])").count(), (
                 f"{title} gives no next step"
             )
-        page.get_by_role("link", name="Overview").click()
-        page.get_by_role("link", name="Add a card").click()
-        page.locator("[name=camera]").fill("by the gate")
-        page.locator("[webkitdirectory]").set_input_files(tmp_path / "CARD")
+        follow(page, "Overview")
+        follow(page, "Add a card")
+        type_in(page.locator("[name=camera]"), "by the gate")
+        choose_files(page.locator("[webkitdirectory]"), tmp_path / "CARD")
         expect(page.locator(".sending")).to_contain_text("1 other file will be passed over")
         press(page, "Upload and find the animals")
         expect(page.locator(".jobs")).to_contain_text("3 files (1 unreadable)")
@@ -190,15 +191,15 @@ def test_from_an_empty_station_to_a_card_and_its_deployment(data, running, visit
         for label, value in {
             "Latitude": "-1.25",
             "Longitude": "36.5",
-            "Set up": "2026-03-01T06:30",
+            "Set up": "03012026\t063000A",
             "Hours ahead": "3",
         }.items():
-            page.locator("dialog").get_by_label(label).fill(value)
+            type_in(page.locator("dialog").get_by_label(label), value)
         press(page, "Save")
         expect(page.locator("tbody")).to_contain_text("-1.25, 36.5")
         saved = page.request.get(f"{address}/api/deployments").json()["cameras"][0]["deployments"][0]
         assert (saved["start"], saved["utc_offset_s"]) == ("2026-03-01T03:30:00Z", 10800)
-        page.get_by_role("link", name="Overview").click()
+        follow(page, "Overview")
         expect(page.locator(".places")).to_contain_text("by the gate")
         for title in each_page(page):
             assert page.evaluate("document.documentElement.scrollWidth") <= 390, (
@@ -211,8 +212,8 @@ def test_a_viewer_signs_in_and_can_change_nothing(herd, running, visit):
     accounts.set_user(herd.store, "Ann", "viewer", "correct horse battery")
     with running(herd.folder, [], web={"sign_in": True}) as address:
         page = visit(address, width=390)
-        page.get_by_label("Name").fill("Ann")
-        page.get_by_label("Password").fill("correct horse battery")
+        type_in(page.get_by_label("Name"), "Ann")
+        type_in(page.get_by_label("Password"), "correct horse battery")
         page.keyboard.press("Enter")
         expect(page.locator(".places")).to_contain_text("2 stations")
         for title in each_page(page):

@@ -3,6 +3,7 @@ import re
 import socket
 import ssl
 import threading
+import zipfile
 from pathlib import Path
 
 import httpx
@@ -35,6 +36,7 @@ FOR_VIEWERS = {
     *(f"GET /api/population/{{species}}{rest}" for rest in ("", "/chart")),
     *(f"GET /api/jobs/{{number}}{rest}" for rest in ("", "/files/{name}")),
     *("POST /api/estimates", "POST /api/report", "PUT /api/search"),
+    *("GET /api/exports/formats", "POST /api/exports/{format}"),
 }
 FOR_ADMINS = {"POST /api/deployments", "POST /api/rigs/{device}/zones"}
 
@@ -177,6 +179,42 @@ def test_nothing_that_a_viewer_can_fetch_holds_an_exact_position(herd, client_of
     exports = reviewer.post("/api/exports").json()["id"]
     assert viewer.get(f"/api/jobs/{exports}").status_code == 404
     assert viewer.get(f"/api/jobs/{job}/files/..%2F..%2Fstation.sqlite").status_code == 404
+
+
+def test_a_viewers_downloads_hold_neither_positions_nor_the_stations_layout(herd, client_of):
+    viewer, admin = (signed_in(client_of, herd.store, role) for role in ("viewer", "admin"))
+    asked = [
+        ("/api/report", None),
+        *(("/api/estimates", {"species": "named-zebra", "model": m}) for m in ("m0", "occupancy")),
+    ]
+    asked += [(f"/api/exports/{name}", {}) for name in viewer.get("/api/exports/formats").json()["formats"]]
+
+    def downloads(client, asked):
+        for path, body in asked:
+            number = client.post(path, json=body).json()["id"]
+            run_job(herd.store, number)
+            for name in (client.get(f"/api/jobs/{number}").json()["result"] or {"files": []})["files"]:
+                yield from unpacked(name, client.get(f"/api/jobs/{number}/files/{name}").content)
+
+    def unpacked(name, content):
+        if not zipfile.is_zipfile(io.BytesIO(content)):
+            return [(name, content.decode())]
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        return [found for inner in archive.namelist() for found in unpacked(inner, archive.read(inner))]
+
+    before = list(downloads(viewer, asked))
+    assert len(before) > 15 and not any(re.search(r"36\.90(1|55)", text) for _, text in before)
+    exact = [("/api/exports/camtrap-dp", {"exact": True})]
+    assert any("36.90117" in text for _, text in downloads(admin, exact))
+    assert viewer.post(exact[0][0], json=exact[0][1]).status_code == 403
+    camera = admin.get("/api/deployments").json()["cameras"][0]
+    camera["deployments"][0]["longitude"] += 0.01
+    assert admin.post("/api/deployments", json=camera | {"seen": 99}).is_success
+    charts = [
+        re.findall("<svg.*?</svg>", dict(files)["report.html"], re.S)
+        for files in (before, downloads(viewer, asked[:1]))
+    ]
+    assert charts[0] == charts[1] != []
 
 
 def test_a_photo_loses_its_gps_tags(store, client_of, tmp_path):

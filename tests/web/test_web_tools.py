@@ -9,6 +9,7 @@ import tty
 
 import numpy as np
 import pytest
+from hands import aim, choose_files, click, drag, follow, press, tab_to, type_in
 from playwright.sync_api import expect
 from stations import eventually, in_background, quick_broker
 
@@ -31,29 +32,6 @@ def station(running, tmp_path_factory):
         yield folder, address
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def on_screen(stage, point):
-    """Where a pixel of the stage's picture is in the window."""
-    stage.scroll_into_view_if_needed()
-    box, (left, top, width, _) = stage.bounding_box(), map(float, stage.get_attribute("viewBox").split())
-    scale = box["width"] / width
-    return box["x"] + (point[0] - left) * scale, box["y"] + (point[1] - top) * scale
-
-
-def click(page, stage, point):
-    page.mouse.click(*on_screen(stage, point))
-
-
-def drag(page, stage, start, end):
-    page.mouse.move(*on_screen(stage, start))
-    page.mouse.down()
-    page.mouse.move(*on_screen(stage, end), steps=4)
-    page.mouse.up()
-
-
 def test_labelling_and_training(data, station, visit, tmp_path):
     folder, address = station
     wanted = {"zebra": 3, "elephant": 3}
@@ -66,9 +44,9 @@ def test_labelling_and_training(data, station, visit, tmp_path):
         ]
     }
     page = visit(address, "labelling")
-    page.locator("[type=file]").set_input_files([picture.path for picture in photos.values()])
-    page.get_by_label("Name of the set").fill("Water hole")
-    page.get_by_label("Keypoints").fill("nose, ear, tail")
+    choose_files(page.locator("[type=file]"), [picture.path for picture in photos.values()])
+    type_in(page.get_by_label("Name of the set"), "Water hole")
+    type_in(page.get_by_label("Keypoints"), "nose, ear, tail")
     press(page, "Upload and pick pictures")
     desk, stage, marked = page.locator("[data-image]"), page.locator(".stage > svg"), {}
     expect(desk).to_be_visible()
@@ -82,17 +60,25 @@ def test_labelling_and_training(data, station, visit, tmp_path):
             page.keyboard.press("x")
         (box,) = picture.boxes.astype(float)
         middle = (box[:2] + box[2:]) / 2
-        drag(page, stage, box[:2] + 1, middle)
-        drag(page, stage, middle, box[2:] - 1)
+        if number:
+            drag(stage, box[:2] + 1, middle)
+            drag(stage, middle, box[2:] - 1)
+        else:
+            page.keyboard.press("b")
+            aim(stage, box[:2] + 1, box[2:] - 1)
         press(page, "New class…")
         page.keyboard.type(f"{picture.classes[0]}\n")
         expect(page.locator("dialog")).to_have_count(0)
         page.keyboard.press("p")
-        click(page, stage, middle - 20)
+        point_at = click if number else aim
+        point_at(stage, middle - 20)
         page.keyboard.press("h")
-        click(page, stage, middle + 20)
+        point_at(stage, middle + 20)
         page.keyboard.press("a")
-    expect(page.get_by_text("All pictures are checked")).to_be_visible()
+    for key, shown in (("u", page.get_by_role("button", name="tail ✓")), ("a", None)):
+        expect(page.get_by_text("All pictures are checked")).to_have_count(int(bool(shown)))
+        page.keyboard.press(key)
+        expect(shown or page.get_by_text("All pictures are checked")).to_be_visible()
     saved = folder / "labelling/Water-hole"
     boxes, keypoints = read_labels(saved / "boxes"), read_labels(saved / "keypoints.json")
     assert len(boxes.pictures) == len(keypoints.pictures) == len(photos)
@@ -105,17 +91,17 @@ def test_labelling_and_training(data, station, visit, tmp_path):
         assert np.allclose(
             posed.keypoints[0], [middle - 20, [np.nan] * 2, middle + 20], atol=3, equal_nan=True
         )
-    page.locator("[name=task]").select_option("classifier")
+    type_in(page.locator("[name=task]"), "Naming")
     press(page, "Train")
     expect(page.locator(".jobs li").first).to_contain_text(re.compile(r"\d+% right"))
     expect(page.get_by_text("The classifier is saved")).to_be_visible()
 
     (tmp_path / "card").mkdir()
     shutil.copyfile(picture.path, tmp_path / "card/a.jpg")
-    page.get_by_role("link", name="Cards").click()
-    page.locator("[name=camera]").fill("pool")
-    page.locator("[webkitdirectory]").set_input_files(tmp_path / "card")
-    page.locator("[name=models]").select_option("Water-hole")
+    follow(page, "Cards")
+    type_in(page.locator("[name=camera]"), "pool")
+    choose_files(page.locator("[webkitdirectory]"), tmp_path / "card")
+    type_in(page.locator("[name=models]"), "Those")
     press(page, "Upload and find the animals")
     expect(page.locator(".jobs")).to_contain_text("1 file")
     assert StationStore(folder).value("SELECT 1 FROM species WHERE name = ?", picture.classes[0])
@@ -131,13 +117,15 @@ def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
     ids[(truth.frames >= 50) & (truth.ids == third)] = 77
     write_mot(tmp_path / "spoilt.txt", type(truth)(truth.frames, ids, truth.boxes, truth.scores))
     page = visit(station[1], "tracks", expects=[400, 409])
-    page.locator("[type=file]").set_input_files([data / "tracks/koi/video.mp4", tmp_path / "spoilt.txt"])
+    choose_files(page.locator("[type=file]"), [data / "tracks/koi/video.mp4", tmp_path / "spoilt.txt"])
     press(page, "Upload and track")
-    page.get_by_role("link", name="Check the tracks").click()
+    follow(page, "Check the tracks")
     stage, stale = page.locator(".stage > svg"), visit(station[1], "tracks/video", expects=[409])
 
     def go(frame, *tracks):
-        page.get_by_label("Frame", exact=True).fill(str(frame))
+        tab_to(page.get_by_label("Frame", exact=True)).press("Home")
+        for _ in range(frame):
+            page.keyboard.press("ArrowRight")
         expect(page.locator(".player")).to_contain_text(f"Frame {frame + 1} of")
         page.keyboard.press("Escape")
         for track in tracks:
@@ -148,6 +136,7 @@ def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
         expect(page.locator(".toast")).to_contain_text(said)
 
     go(29)
+    expect(page.locator(".stage rect").first).to_be_attached()
     page.keyboard.press("n")
     expect(page.locator(".player")).to_contain_text("Frame 31 of")
     go(30, one, other)
@@ -163,24 +152,33 @@ def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
         correct("z", "Undone")
     go(10)
     page.keyboard.press("a")
-    drag(page, stage, (20, 30), (120, 90))
+    aim(stage, (20, 30), (120, 90))
     expect(page.locator(".toast")).to_contain_text("Added a box")
     press(stale, f"Track {one}")
     stale.keyboard.press("d")
     expect(stale.locator(".toast")).to_contain_text("has just changed this too")
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download tracks").click()
+        follow(page, "Download tracks")
     repaired = read_mot(download.value.path())
     added = repaired.ids > truth.ids.max()
     assert np.allclose(repaired.boxes[added], [[20, 30, 120, 90]], atol=3) and repaired.frames[added] == [10]
     assert repaired.ids[~added].tolist() == truth.ids.tolist()
 
+    press(page, "Track again…")
+    press(page, "Start")
+    expect(page.locator(".lines.short")).to_contain_text("Tracked it again")
+    (tmp_path / "again.txt").write_bytes(page.request.get(f"{station[1]}/api/tracks/video/tracks.txt").body())
+    again, corrected = read_mot(tmp_path / "again.txt"), [one, other, third, repaired.ids.max()]
+    assert len(again) != len(repaired)
+    for track in corrected:
+        assert np.array_equal(again.boxes[again.ids == track], repaired.boxes[repaired.ids == track])
+
 
 def test_a_flight_is_mapped_checked_and_painted(data, station, visit):
     folder, address = station
     page = visit(address, "drone")
-    page.locator("[type=file]").set_input_files(sorted((data / "drone/park").glob("**/*.[jJ][pP][gG]"))[:4])
-    page.get_by_label("Name of the map").fill("park")
+    choose_files(page.locator("[type=file]"), sorted((data / "drone/park").glob("**/*.[jJ][pP][gG]"))[:4])
+    type_in(page.get_by_label("Name of the map"), "park")
     press(page, "Upload and map")
     expect(page.get_by_role("link", name="Open the map")).to_be_visible()
     saved = open_map(folder / "maps/park")
@@ -195,43 +193,44 @@ def test_a_flight_is_mapped_checked_and_painted(data, station, visit):
         [{"geometry": line, "properties": {"animal": 1, "times_s": [0, 10]}}],
     )
 
-    page.get_by_role("link", name="Open the map").click()
+    follow(page, "Open the map")
     page.get_by_label("Time").fill("5")
     expect(page.locator(".player")).to_contain_text("5.0 s · 1 animal")
     at = page.locator(".stage text")
     assert [float(at.get_attribute(axis)) for axis in "xy"] == pytest.approx([x + 5 / pixel_m, y], abs=1.5)
 
-    page.get_by_role("link", name="Accuracy check").click()
+    follow(page, "Accuracy check")
     picture, on_map = (page.locator(".halves .stage > svg").nth(side) for side in (0, 1))
     for number, error_m in enumerate((0, 2, 4), start=1):
-        click(page, picture, centre)
-        click(page, on_map, (x, y + error_m / pixel_m))
-        expect(page.locator(".stat", has_text="checks").locator("b")).to_have_text(str(number))
+        point_at = click if error_m else aim
+        point_at(picture, centre)
+        point_at(on_map, (x, y + error_m / pixel_m))
+        expect(page.locator(".stat", has_text="check").locator("b")).to_have_text(str(number))
     assert float(page.locator(".stat", has_text="median").locator("b").inner_text()[:-2]) == pytest.approx(
         2, abs=0.3
     )
     expect(page.locator(".histogram rect")).to_have_count(3)
 
-    page.get_by_role("link", name="Ground classes").click()
+    follow(page, "Ground classes")
     expect(page.get_by_role("heading", name="Paint")).to_be_visible()
     stage = page.locator(".stage > svg")
     for number, (key, down) in enumerate((("1", 0), ("1", 10), ("2", 150), ("2", 160)), start=1):
         page.keyboard.press(key)
-        drag(page, stage, (x - 80, y + down), (x + 80, y + down))
+        (drag if down else aim)(stage, (x - 80, y + down), (x + 80, y + down))
         expect(page.locator(".stage > svg > g:nth-child(2) .brush")).to_have_count(number)
     press(page, "Classify the ground")
     expect(page.locator(".jobs")).to_contain_text(re.compile(r"trail.* m².*\d+% right"))
     overlay = page.locator("image[href*='/ground?']").get_attribute("href")
     assert page.request.get(f"{address}/{overlay}").headers["content-type"] == "image/webp"
 
-    page.get_by_role("link", name="Control points").click()
+    follow(page, "Control points")
     press(page, "Add a point")
-    page.get_by_label("Latitude or").fill("46.8426")
-    page.get_by_label("Longitude or").fill("-91.9945")
+    type_in(page.get_by_label("Latitude or"), "46.8426")
+    type_in(page.get_by_label("Longitude or"), "-91.9945")
     page.keyboard.press("Enter")
     expect(page.locator("dialog")).to_have_count(0)
-    for key in ("ArrowRight", "Enter"):  # with no mouse
-        stage.press(key)
+    for key in ("ArrowRight", "Enter"):
+        tab_to(stage).press(key)
     expect(page.locator("main .lines").first).to_contain_text("in 1 picture")
     control = read_control_points(folder / "maps/park/gcp_draft.txt")
     (mark,) = control.marks
@@ -265,10 +264,15 @@ def test_a_rig_is_watched_and_given_a_zone(data, running, visit, mosquitto, tmp_
         expect(page.locator(".stage rect")).to_have_count(2)
         expect(page.locator(".heading")).to_contain_text("live")
         page.keyboard.press("d")
+        aim(stage, (100, 100), (300, 100), (300, 300))
+        page.keyboard.press("f")
+        page.keyboard.type("nest\n")
+        press(page, "Remove nest")
+        page.keyboard.press("d")
         for corner in ((100, 100), (500, 100), (500, 500), (100, 100)):
-            click(page, stage, corner)
-        page.get_by_label("Name", exact=True).fill("left lever")
-        page.get_by_label("Levers").fill("lever_left")
+            click(stage, corner)
+        type_in(page.get_by_label("Name", exact=True), "left lever")
+        type_in(page.get_by_label("Levers"), "lever_left")
         press(page, "Keep")
         press(page, "Send to the rig")
         (zone,) = eventually(lambda: list(store.records("rig_session"))[-1].body["zones"])

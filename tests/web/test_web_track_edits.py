@@ -1,3 +1,4 @@
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats.mot import BoxTable
 from fieldstation.core.photos import encode_jpeg
 from fieldstation.core.video import read_frames
-from fieldstation.server.track_edits import Doubt, TrackEdit, doubts, edited
+from fieldstation.server.track_edits import Corrected, Doubt, TrackEdit, doubts, edited
 from fieldstation.server.web.frames import LONG_SIDE, FrameReader
 
 KINDS = ("join", "split", "swap", "delete", "delete_onward", "delete_track", "add")
@@ -44,6 +45,30 @@ def test_no_corrections_give_a_track_two_boxes_in_a_frame(edits):
             continue
         assert len(set(zip(table.frames, table.ids, strict=True))) == len(table)
         assert (np.diff(table.frames) >= 0).all()
+
+
+@given(st.lists(EDITS, max_size=6))
+def test_another_run_keeps_corrected_tracks_and_brings_no_deleted_box_back(edits):
+    first = walkers((1, range(20), 10, 1), (2, range(8), 50, 1), (3, range(12, 20), 50, 1))
+    state = Corrected(first)
+    for edit in edits:
+        with suppress(InputError):
+            state = state.after(edit)
+    # It has other ids and slightly other boxes, and finds one more animal.
+    fresh = walkers(
+        (3, range(20), 11, 1), (1, range(8), 51, 1), (2, range(12, 20), 51, 1), (9, range(20), 200, 0)
+    )
+    again = state.tracked_again(fresh).table
+
+    def rows(table, which):
+        return set(zip(table.frames[which], table.ids[which], table.boxes[which, 0], strict=True))
+
+    touched = [np.isin(table.ids, list(state.touched)) for table in (state.table, again)]
+    assert rows(state.table, touched[0]) == rows(again, touched[1])
+    assert len(set(zip(again.frames, again.ids, strict=True))) == len(again)
+    assert (again.boxes[:, 0] == 200).sum() == 20
+    if all(edit.kind != "add" for edit in edits):
+        assert len(again) == len(state.table) + 20
 
 
 def test_an_added_box_fills_a_short_gap():

@@ -147,14 +147,21 @@ def paint(visit: Reviewer, name: str, given: Stroke) -> Json:
     degrees = _on_earth(opened).longitude_latitude(opened.metres(np.array(given.points)))
     if not np.isfinite(degrees).all():
         raise InputError("That stroke is off the map.")
-    add_edit(visit, f"{MAPS}/{name}/strokes", {"label": given.label, "degrees": degrees.tolist()})
+    add_edit(
+        visit.store,
+        visit.user.name,
+        f"{MAPS}/{name}/strokes",
+        {"label": given.label, "degrees": degrees.tolist()},
+    )
     return strokes(visit, name)
 
 
 @router.delete("/maps/{name}/strokes/{stroke}")
 def erase(visit: Reviewer, name: str, stroke: Number) -> Json:
     """Take a stroke away."""
-    add_edit(visit, f"{MAPS}/{map_named(visit, name).folder.name}/strokes", {"undo": stroke})
+    add_edit(
+        visit.store, visit.user.name, f"{MAPS}/{map_named(visit, name).folder.name}/strokes", {"undo": stroke}
+    )
     return strokes(visit, name)
 
 
@@ -223,12 +230,12 @@ def check(visit: Reviewer, name: str, given: Check) -> Json:
         raise InputError("That spot of the picture does not look at the ground.")
     error_m = float(np.linalg.norm(cast[:2] - opened.metres(np.array(given.on_map))))
     body = given.model_dump() | {"cast": opened.pixels(cast).tolist(), "error_m": error_m}
-    add_edit(visit, _checks_subject(opened), body)
+    add_edit(visit.store, visit.user.name, _checks_subject(opened), body)
     return checks(visit, name)
 
 
 @router.delete("/maps/{name}/checks/{number}")
 def remove_check(visit: Reviewer, name: str, number: Number) -> Json:
     """Take a check away."""
-    add_edit(visit, _checks_subject(map_named(visit, name)), {"undo": number})
+    add_edit(visit.store, visit.user.name, _checks_subject(map_named(visit, name)), {"undo": number})
     return checks(visit, name)

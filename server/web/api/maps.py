@@ -18,7 +18,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.photos import read_photo
 from fieldstation.server.geo.job import CONTROL, MAPS
 from fieldstation.server.web.api.uploads import Upload, upload_folder
-from fieldstation.server.web.cards import picture
+from fieldstation.server.web.cards import KEPT_A_WHILE, picture
 from fieldstation.server.web.jobs import queue_job
 from fieldstation.server.web.site import Json, Name, Reviewer, Visit
 
@@ -30,6 +30,7 @@ router = APIRouter(tags=["drone"])
 
 SUMMARY, ORTHOMOSAIC, GROUND, SOURCE = "map.json", "orthomosaic.tif", "ground.tif", "source.json"
 TILE_SIDE, MOST_STEPS = 512, 100_000
+_MIDDLE_AND_CORNERS = np.array([(0.5, 0.5), (0, 0), (1, 0), (1, 1), (0, 1)])
 
 
 class Flight(Upload):
@@ -97,15 +98,19 @@ def map_upload(visit: Reviewer, given: Flight) -> Json:
 
 @router.get("/maps/{name}")
 def one_map(visit: Reviewer, name: str) -> Json:
-    """A map's summary, its orthomosaic's size and pixel in metres, and the middle of each picture on it."""
+    """A map's summary, its orthomosaic's size and pixel in metres, and where each picture lies on it."""
     opened = map_named(visit, name)
     saved, extent, pictures = opened.saved, opened.extent, []
     for image, camera in saved.cameras.items():
-        lens, middle = camera.lens, None
+        size = (camera.lens.width, camera.lens.height)
+        middle = corners = None
         if extent:
-            (at,) = opened.pixels(saved.ground_points(image, np.array([[lens.width, lens.height]]) / 2))
-            middle = at.round().tolist() if np.isfinite(at).all() else None
-        pictures.append({"name": image, "width": lens.width, "height": lens.height, "middle": middle})
+            on_map = opened.pixels(saved.ground_points(image, _MIDDLE_AND_CORNERS * size)).round()
+            middle = on_map[0].tolist() if np.isfinite(on_map[0]).all() else None
+            corners = on_map[1:].tolist() if np.isfinite(on_map).all() else None
+        pictures.append(
+            {"name": image, "width": size[0], "height": size[1], "middle": middle, "corners": corners}
+        )
     return {
         "summary": json.loads((opened.folder / SUMMARY).read_bytes()),
         "made": opened.made,
@@ -142,9 +147,7 @@ def _tile(folder: Path, made: int, window: tuple[int, int, int, int], step: int)
 def see_through(rgba: np.ndarray, **options: int) -> Response:
     buffer = io.BytesIO()
     Image.fromarray(rgba).save(buffer, "WEBP", method=0, **options)
-    return Response(
-        buffer.getvalue(), media_type="image/webp", headers={"cache-control": "private, max-age=600"}
-    )
+    return Response(buffer.getvalue(), media_type="image/webp", headers=KEPT_A_WHILE)
 
 
 @router.get("/maps/{name}/picture", response_class=Response)

@@ -18,6 +18,10 @@ Model = Literal[
 ]
 
 
+class Export(Body):
+    exact: bool = False
+
+
 class Question(Body):
     species: Name
     model: Model = "auto"
@@ -67,3 +71,22 @@ def report(visit: Viewer) -> Json:
 def exports(visit: Reviewer) -> Json:
     """Start the job that zips each species' capture histories and analyses. They hold exact coordinates."""
     return queue_job(visit, "exports", "exports")
+
+
+@router.get("/exports/formats")
+def formats(visit: Viewer) -> Json:
+    """The titles of the formats of other programs, by name."""
+    from fieldstation.core.formats.exchange_formats import FORMATS
+
+    return {"formats": {name: one.title for name, one in FORMATS.items()}}
+
+
+@router.post("/exports/{format}")
+def export(visit: Viewer, format: str, asked: Export) -> Json:
+    """Start the job that zips the station in one of those formats. Only a reviewer may have it `exact`."""
+    from fieldstation.core.formats.exchange_formats import format_named
+
+    if asked.exact and not visit.user.is_at_least("reviewer"):
+        raise HTTPException(403, "Exact positions need the reviewer role.")
+    kind = "exact export" if asked.exact else "public export"
+    return queue_job(visit, kind, format_named(format).title, format=format, private=asked.exact)

@@ -15,13 +15,13 @@ from pydantic import Field
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.mot import BoxTable, read_mot, write_mot
 from fieldstation.core.photos import find_media, is_video
-from fieldstation.server.track_edits import TrackEdit, doubts, edited
-from fieldstation.server.web.api.uploads import Upload, upload_folder
-from fieldstation.server.web.cards import no_picture
+from fieldstation.server.track_edits import NO_BOXES, Corrected, TrackEdit, doubts, edited
+from fieldstation.server.web.api.uploads import Upload, trained_models, upload_folder
+from fieldstation.server.web.cards import KEPT_A_WHILE, no_picture
 from fieldstation.server.web.edits import add_edit, standing_edits, version_of
 from fieldstation.server.web.frames import FrameReader
 from fieldstation.server.web.jobs import queue_job
-from fieldstation.server.web.site import Body, Json, Number, Offset, Reviewer, Visit
+from fieldstation.server.web.site import Body, Json, Name, Number, Offset, Reviewer, Visit
 
 router = APIRouter(tags=["tracks"])
 
@@ -29,9 +29,16 @@ TRACKS, ABOUT, TIMES, MACHINE = "tracks", "video.json", "times.npy", "tracks.txt
 FRAMES_AT_ONCE = 250
 
 
-class Video(Upload):
+class Tracking(Body):
+    """`models` names a labelling set, whose detector is then used."""
+
     animals: Annotated[int, Field(ge=1, le=1000)] | None = None
     moving_camera: bool = False
+    models: Name | None = None
+
+
+class Video(Upload, Tracking):
+    pass
 
 
 class Correction(Body):
@@ -51,29 +58,39 @@ class _Tracks:
         return [asdict(doubt) for doubt in doubts(self.table, self.frames)]
 
 
+def _video_of(folder: Path) -> Path:
+    return folder / json.loads((folder / ABOUT).read_bytes())["video"]
+
+
 @lru_cache(4)
 def _reader(folder: Path) -> FrameReader:
-    return FrameReader(folder / json.loads((folder / ABOUT).read_bytes())["video"], np.load(folder / TIMES))
+    return FrameReader(_video_of(folder), np.load(folder / TIMES))
 
 
 @lru_cache(8)
-def _machine(folder: Path) -> _Tracks:
-    empty = not (folder / MACHINE).stat().st_size
-    table = BoxTable.from_rows(np.empty((0, 7))) if empty else read_mot(folder / MACHINE)
-    return _Tracks(table, len(np.load(folder / TIMES)))
+def _machine(path: Path) -> BoxTable:
+    return read_mot(path) if path.stat().st_size else NO_BOXES
 
 
 @lru_cache(8)
-def _replayed(folder: Path, edits: tuple[TrackEdit, ...]) -> _Tracks:
-    table = _machine(folder).table
-    for edit in edits:
-        table = edited(table, edit)
-    return _Tracks(table, _machine(folder).frames)
+def _replayed(folder: Path, steps: tuple[TrackEdit | str, ...]) -> _Tracks:
+    """A step is a correction, or the name of the file that another run wrote."""
+    state = Corrected(_machine(folder / MACHINE))
+    for step in steps:
+        state = state.tracked_again(_machine(folder / step)) if isinstance(step, str) else state.after(step)
+    return _Tracks(state.table, len(np.load(folder / TIMES)))
 
 
 def _current(visit: Visit, name: str) -> _Tracks:
     folder, edits = visit.folder(TRACKS, ABOUT, name), standing_edits(visit.store, f"{TRACKS}/{name}")
-    return _replayed(folder, tuple(TrackEdit(**edit.body) for edit in edits))
+    return _replayed(folder, tuple(edit.body.get("file") or TrackEdit(**edit.body) for edit in edits))
+
+
+def _options(visit: Visit, given: Tracking) -> Json:
+    detector = trained_models(visit, given.models).get("detector")
+    if given.models and not detector:
+        raise InputError(f"No detector has been trained on {given.models}.")
+    return {"animals": given.animals, "moving_camera": given.moving_camera, "detector": detector}
 
 
 @router.get("/tracks")
@@ -92,10 +109,18 @@ def track(visit: Reviewer, given: Video) -> Json:
     )
     if len(found) != 1 or len(ready) > 1:
         raise InputError("Upload one video, and at most one file of tracks.")
-    out = visit.new_folder(TRACKS, found[0].stem)
-    options = given.model_dump(exclude={"upload"})
+    options, out = _options(visit, given), visit.new_folder(TRACKS, found[0].stem)
     return queue_job(
         visit, "track", out.name, video=found[0], tracks=next(iter(ready), None), out=out, **options
+    )
+
+
+@router.post("/tracks/{name}/again")
+def track_again(visit: Reviewer, name: str, given: Tracking) -> Json:
+    """Start the job that tracks the video anew. Tracks that people corrected stay as they are."""
+    folder = visit.folder(TRACKS, ABOUT, name)
+    return queue_job(
+        visit, "track again", name, video=_video_of(folder), out=folder, **_options(visit, given)
     )
 
 
@@ -129,10 +154,8 @@ def boxes(visit: Reviewer, name: str, offset: Offset = 0) -> Json:
 @router.get("/tracks/{name}/frames/{frame}", response_class=Response)
 def frame_picture(visit: Reviewer, name: str, frame: Annotated[int, InPath(ge=0)]) -> Response:
     """One frame, counted from 0, as a JPEG."""
-    folder = visit.folder(TRACKS, ABOUT, name)
-    jpeg = _reader(folder).jpeg(frame) if frame < _machine(folder).frames else None
-    headers = {"cache-control": "private, max-age=600"}
-    return Response(jpeg, media_type="image/jpeg", headers=headers) if jpeg else no_picture()
+    jpeg = _reader(visit.folder(TRACKS, ABOUT, name)).jpeg(frame)
+    return Response(jpeg, media_type="image/jpeg", headers=KEPT_A_WHILE) if jpeg else no_picture()
 
 
 @router.post("/tracks/{name}")
@@ -148,7 +171,7 @@ def correct(visit: Reviewer, name: str, given: Correction) -> Json:
         if given.edit:
             edited(tracks.table, given.edit)
     body = given.edit.model_dump() if given.edit else {"undo": standing and standing[-1].id}
-    add_edit(visit, subject, body, given.version)
+    add_edit(visit.store, visit.user.name, subject, body, given.version)
     return video(visit, name)
 
 

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path, PurePosixPath
+from typing import Literal, get_args
 
 from fastapi import APIRouter, HTTPException, Request
 from starlette.concurrency import run_in_threadpool
@@ -14,6 +15,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.files import replacing
 from fieldstation.core.formats.flight_logs import LOG_SUFFIXES
 from fieldstation.core.photos import MEDIA_SUFFIXES, is_users
+from fieldstation.models.bundle import MANIFEST
 from fieldstation.server.web.jobs import queue_job
 from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 
@@ -21,6 +23,7 @@ router = APIRouter(tags=["uploads"])
 
 UPLOADS, DEPLOYMENTS = "uploads", "deployments.csv"
 SETS, SET_ABOUT = "labelling", "set.json"
+Task = Literal["detector", "classifier", "pose"]
 MAX_FILE_BYTES, MAX_FILES, KEEP_FREE_BYTES, MAX_DEPTH = 8 << 30, 100_000, 1 << 30, 12
 SUFFIXES = MEDIA_SUFFIXES | set(LOG_SUFFIXES) | {".csv", ".txt"}
 _counts: dict[Path, int] = {}
@@ -41,6 +44,14 @@ def upload_folder(visit: Visit, upload: str) -> Path:
     if not (upload.replace("-", "").isalnum() and folder.is_dir()):
         raise HTTPException(404, f"There is no upload '{upload}'.")
     return folder
+
+
+def trained_models(visit: Visit, name: str | None) -> dict[str, Path]:
+    """The bundles of a labelling set, by task."""
+    if name is None:
+        return {}
+    folder = visit.folder(SETS, SET_ABOUT, name)
+    return {task: folder / task for task in get_args(Task) if (folder / task / MANIFEST).exists()}
 
 
 async def limited_body(request: Request, name: str, most_bytes: int) -> AsyncIterator[bytes]:
@@ -116,8 +127,7 @@ def read_cards(visit: Reviewer, given: Cards) -> Json:
         raise InputError("The upload has no folders. Put each camera's files in a folder named after it.")
     table = folder / DEPLOYMENTS
     subject = ", ".join(cameras[:4]) + ", …" * (len(cameras) > 4)
-    files = {"deployments": table if table.exists() else None}
-    if given.models:
-        trained = visit.folder(SETS, SET_ABOUT, given.models)
-        files |= {task: trained / task for task in ("detector", "classifier") if (trained / task).is_dir()}
-    return queue_job(visit, "card", subject, media=folder, **files)
+    files = {task: path for task, path in trained_models(visit, given.models).items() if task != "pose"}
+    return queue_job(
+        visit, "card", subject, media=folder, deployments=table if table.exists() else None, **files
+    )

@@ -112,6 +112,11 @@ export class Stage {
     fill(this.layer, shapes);
   }
 
+  /** So that the arrows and Enter draw on it, with no Tab first. */
+  focus() {
+    this.surface.focus({ preventScroll: true });
+  }
+
   /** A drag that draws a box. */
   boxDrag(start, onBox) {
     return { move: (point) => fill(this.draft, outline(boxOf(start, point), "#fff")), end: (point) => onBox(boxOf(start, point)) };
@@ -175,6 +180,7 @@ export function takeBox(stage, onBox) {
   const stop = () => (Object.assign(stage, { click, drag, hover }), fill(stage.draft), stage.element.classList.remove("drawing"));
   const finish = (box) => (stop(), onBox(box));
   stage.element.classList.add("drawing");
+  stage.focus();
   stage.drag = (start) => stage.boxDrag(start, finish);
   stage.click = (point) => (corner ? finish(boxOf(corner, point)) : (corner = point));
   stage.hover = (point) => corner && fill(stage.draft, outline(boxOf(corner, point), "#fff"));

@@ -67,8 +67,14 @@ export async function pickAnimal(title, { species, but }, onPick) {
 /** Ticked sightings, and the bar that acts on them. `seen` is the decision as of which the page was filled. */
 export class Selection {
   constructor(page, seen, animal = null) {
-    Object.assign(this, { page, seen, animal, boxes: new Map(), element: h(".bulk", { hidden: true }) });
-    page.keys({ a: () => this.setAll(true), Escape: () => this.setAll(false) });
+    Object.assign(this, { page, seen, animal, boxes: new Map(), total: h("b") });
+    const actions = [
+      ["Set species", "s", () => this.#setSpecies()], [animal ? "Move to another animal" : "Give to an animal", "g", () => this.#move()],
+      [animal ? "Split off as a new animal" : "Make a new animal", "n", () => this.#send("split")], ["Not an animal", "x", () => this.#send("reject")],
+    ].map(([label, key, action]) => [key, button(label, action, { key: key.toUpperCase() })]);
+    this.element = h(".bulk", { hidden: true }, this.total, actions.map(([, one]) => one), button("Clear", () => this.setAll(false), { kind: "quiet", key: "Esc" }));
+    const keys = actions.map(([key, one]) => [key, () => this.chosen.length && one.click()]);
+    page.keys({ ...Object.fromEntries(keys), a: () => this.setAll(true), Escape: () => this.setAll(false) });
   }
 
   checkbox(one) {
@@ -90,20 +96,27 @@ export class Selection {
     this.#draw();
   }
 
+  get chosen() {
+    return [...this.boxes].filter(([box]) => box.checked).map(([, one]) => one);
+  }
+
+  async #send(action, more) {
+    const sightings = this.chosen.map((one) => one.key);
+    await decided(await post(`/sightings/${action}`, { sightings, seen: this.seen, ...more }), this.page.reload);
+  }
+
+  async #setSpecies() {
+    const names = (await get("/choices")).species.filter((one) => one.named).map((one) => one.name);
+    const box = suggesting(input("species", "", { required: true, maxlength: 200 }), names);
+    ask(`Species of ${count(this.chosen.length, "sighting")}`, field("Species", box, "Choose one, or type a new name."), "Set species", (values) => this.#send("species", values));
+  }
+
+  #move() {
+    return pickAnimal("Which animal is it?", { species: this.chosen[0].species, but: this.animal }, ({ id }) => this.#send("move", { individual: id }));
+  }
+
   #draw() {
-    const chosen = [...this.boxes].filter(([box]) => box.checked).map(([, one]) => one);
-    const send = async (action, more) =>
-      decided(await post(`/sightings/${action}`, { sightings: chosen.map((one) => one.key), seen: this.seen, ...more }), this.page.reload);
-    const setSpecies = async () => {
-      const names = (await get("/choices")).species.filter((one) => one.named).map((one) => one.name);
-      const box = suggesting(input("species", "", { required: true, maxlength: 200 }), names);
-      ask(`Species of ${count(chosen.length, "sighting")}`, field("Species", box, "Choose one, or type a new name."), "Set species", (values) => send("species", values));
-    };
-    const move = () => pickAnimal("Which animal is it?", { species: chosen[0].species, but: this.animal }, ({ id }) => send("move", { individual: id }));
-    this.element.hidden = !chosen.length;
-    fill(this.element, h("b", `${chosen.length} selected`),
-      button("Set species", setSpecies), button(this.animal ? "Move to another animal" : "Give to an animal", move),
-      button(this.animal ? "Split off as a new animal" : "Make a new animal", () => send("split")),
-      button("Not an animal", () => send("reject")), button("Clear", () => this.setAll(false), { kind: "quiet", key: "Esc" }));
+    this.element.hidden = !this.chosen.length;
+    fill(this.total, `${this.chosen.length} selected`);
   }
 }

@@ -5,7 +5,7 @@ import { button, card, checkbox, empty, field, form, heading, hint, input, link,
 import { jobList, uploader } from "../work.js";
 import { accuracy, control, ground, orthomosaic } from "./drone_marks.js";
 
-const TRAIL_S = 10;
+const [TRAIL_S, MOST_NAMED] = [10, 15];
 
 /** Where a track is at a time; null outside its span. */
 function positionAt({ times_s, points }, time) {
@@ -22,6 +22,7 @@ async function animals(page, map) {
   const facts = card("This map",
     h(".stats", stat(`${summary.registered} of ${summary.images}`, "pictures in the 3D model"), stat(summary.animals ?? 0, "animals"),
       summary.map_error_m != null && stat(`${figure(summary.map_error_m)} m`, "expected error"), map.on_earth && stat(`${figure(100 * map.orthomosaic.pixel_m)} cm`, "a pixel")),
+    tracks.length > MOST_NAMED && hint("Zoom in to see each animal's number."),
     summary.place && hint(summary.place), summary.notes.map((note) => h("p.caution", note)), !tracks.length && hint("No animals were tracked on this flight."));
   if (!tracks.length) return h(".split", stage.element, facts);
   const [first, last] = [Math.min(...tracks.map((one) => one.times_s[0])), Math.max(...tracks.map((one) => one.times_s.at(-1)))];
@@ -31,7 +32,7 @@ async function animals(page, map) {
     fill(clock, `${(time - first).toFixed(1)} s · ${count(seen.length, "animal")}`);
     stage.draw(seen.map(([track, at]) => [
       line([...track.points.filter((_, index) => track.times_s[index] <= time && track.times_s[index] > time - TRAIL_S), at], colour(track.animal)),
-      dot(at, colour(track.animal), "small"), tag(at, `${track.animal}`, colour(track.animal)),
+      dot(at, colour(track.animal), "small"), (seen.length <= MOST_NAMED || stage.zoom > 3) && tag(at, `${track.animal}`, colour(track.animal)),
     ]));
   };
   const slider = input("time", first, { type: "range", min: first, max: last, step: "any", "aria-label": "Time", oninput: draw });
@@ -52,6 +53,8 @@ async function animals(page, map) {
   const playButton = button("Play", play, { key: "Space" });
   page.keys({ " ": play });
   stage.base.append(...tracks.map((track) => line(track.points, colour(track.animal), "faint")));
+  const fetchTiles = stage.onView;
+  stage.onView = () => (fetchTiles(), draw());
   draw();
   return h(".split", h("div", stage.element, h(".player", playButton, slider, clock)), facts);
 }

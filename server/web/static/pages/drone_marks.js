@@ -167,14 +167,17 @@ export async function accuracy(page, map) {
     const { checks, errors } = found;
     fill(prompt, spot ? "2. Click the same spot on the map" : "1. Click a sharp spot on the ground in the picture");
     browser.stage.draw(checks.filter((one) => one.image === browser.picture.name).map((one) => dot(one.in_picture, colour(3), "small")), spot && dot(spot, colour(0), "small"));
-    onMap.draw(checks.map((one) => [line([one.on_map, one.cast], colour(2)), dot(one.on_map, colour(3), "small"), tag(one.on_map, `${figure(one.error_m)} m`, "#fff")]));
+    const { corners } = browser.picture;
+    const footprint = corners && [line([...corners, corners[0]], "#fff", "guide"), line(corners.slice(0, 2), colour(0)),
+      tag(corners[0].map((at, axis) => (at + corners[1][axis]) / 2), "top of the picture", colour(0))];
+    onMap.draw(footprint, checks.map((one) => [line([one.on_map, one.cast], colour(2)), dot(one.on_map, colour(3), "small"), tag(one.on_map, `${figure(one.error_m)} m`, "#fff")]));
     fill(results, card("Error", errors ? h(".headline",
-      h(".stack", h(".stats", stat(`${figure(errors.median_m)} m`, "median"), stat(`${figure(errors.p95_m)} m`, "95th percentile"), stat(`${figure(errors.worst_m)} m`, "worst"), stat(checks.length, "checks")),
+      h(".stack", h(".stats", stat(`${figure(errors.median_m)} m`, "median"), stat(`${figure(errors.p95_m)} m`, "95th percentile"), stat(`${figure(errors.worst_m)} m`, "worst"), stat(checks.length, checks.length === 1 ? "check" : "checks")),
         hint("This is how well pictures agree with the map, your clicks' own error included. It does not show whether the whole map is shifted: control points do.",
           checks.length < ENOUGH_CHECKS && ` Make at least ${ENOUGH_CHECKS} checks, all over the map.`)),
       histogram(checks.map((one) => one.error_m))) : hint("No checks yet. Zoom in on both sides, and choose spots such as stones or the corners of paths.")));
   };
-  const browser = pictureBrowser(page, map, ({ middle }) => ((spot = null), middle && onMap.look(middle, 2), draw()));
+  const browser = pictureBrowser(page, map, ({ middle }) => ((spot = null), middle && onMap.look(middle, 1.5), draw()));
   const take = (answer) => (([found, spot] = [answer, null]), draw());
   const undo = async () => take(spot || !found.checks.length ? found : await remove(`${map.path}/checks/${found.checks.at(-1).id}`));
   browser.stage.click = (point) => ((spot = point), draw());

@@ -12,7 +12,7 @@ const REACH_PX = 12;
 class Editor {
   constructor({ classes, parts }) {
     Object.assign(this, { classes: classes.length ? classes : ["animal"], parts, animals: [], before: [], part: null });
-    this.stage = Object.assign(new Stage("The picture to label", "drawing"), { click: (point) => this.click(point), drag: (point) => this.drag(point) });
+    this.stage = Object.assign(new Stage("The picture to label", "drawing"), { click: (point) => this.click(point), drag: (point) => this.drag(point), onView: () => this.drawShapes() });
     this.panel = h(".stack");
     this.lastClass = this.classes[0];
   }
@@ -68,6 +68,7 @@ class Editor {
   askFor(part) {
     if (this.chosen && this.parts.length) this.part = part;
     this.draw();
+    this.stage.focus();
   }
 
   click(point) {
@@ -111,7 +112,7 @@ class Editor {
       h(".tools", this.classes.map((name, index) =>
         option(name, index, name === (this.chosen?.name ?? this.lastClass), () => this.setClass(name), index < 9 ? `${index + 1}` : "")), button("New class…", newClass, { kind: "quiet" })),
       this.parts.length > 0 && [
-        h("b", "Keypoints"),
+        h("h3", "Keypoints"),
         h(".tools", this.parts.map((name, part) =>
           option(`${name}${this.chosen?.keypoints[part] ? " ✓" : ""}`, part + 1, part === this.part, () => this.askFor(part), part ? "" : "P"))),
         this.part === null ? hint("Choose a box, then a keypoint, and click where it is.")
@@ -133,22 +134,23 @@ function score(result) {
 async function setPage(page, name) {
   let set = await get(url`/labelling/${name}`);
   const [editor, status, desk, models, skipped] = [new Editor(set), h("span"), h("div"), h("div"), new Set()];
+  const accepted = [];
   let image, callOff;
   const more = async () => (await post(url`/labelling/${name}/more`), jobs.update());
   const drawCounts = () => {
     fill(status, `${count(set.checked, "picture")} checked, ${number(set.pending.length)} to go`);
     fill(models, Object.entries(set.models).map(([task, path]) => hint(`The ${task} is saved as `, h("code", path))));
   };
-  const next = async () => {
+  const next = async (first) => {
     image = null;
     callOff?.();
     drawCounts();
     if (set.pending.every((one) => skipped.has(one))) skipped.clear();
-    const wanted = set.pending.find((one) => !skipped.has(one));
+    const wanted = first ?? set.pending.find((one) => !skipped.has(one));
     tools.hidden = !wanted;
     if (!wanted) {
       return fill(desk, set.checked
-        ? empty("All pictures are checked", "Train a model now, or pick more pictures to make it better.", button("Pick 40 more", more))
+        ? empty("All pictures are checked", "Train a model now, or pick more pictures to make it better.", button("Pick 40 more", more), accepted.length > 0 && button("Back to the last one", back, { key: "U" }))
         : empty("Choosing the most useful pictures", "They will appear here, with the computer's first guesses."));
     }
     const path = url`/labelling/${name}/pictures/${wanted}`;
@@ -165,6 +167,7 @@ async function setPage(page, name) {
     image = null;
     try {
       set = await post(url`/labelling/${name}/pictures/${sent}`, { animals: editor.animals });
+      accepted.push(sent);
     } catch (error) {
       if (error.status === 409) await refresh();
       else image = sent;
@@ -172,19 +175,25 @@ async function setPage(page, name) {
     }
     await next();
   };
+  const back = async () => {
+    const last = accepted.pop();
+    if (!last) return toast("You have not accepted a picture on this visit.");
+    set = await post(url`/labelling/${name}/pictures/${last}/reopen`);
+    await next(last);
+  };
   const actions = [
     ["Draw a box", "B", () => (callOff?.(), (callOff = takeBox(editor.stage, (box) => ((callOff = null), editor.add(box)))), toast("Click two opposite corners."))],
     ["Next box", "N", () => editor.choose(editor.animals[(editor.animals.indexOf(editor.chosen) + 1) % editor.animals.length])],
     ["Delete box", "X", () => editor.remove()], ["Undo", "Z", () => editor.undo()],
   ];
   const skip = () => image && (skipped.add(image), next());
-  const tools = card("This picture", editor.panel, h(".tools", actions.map(([label, key, action]) => button(label, action, { key }))));
-  const under = h(".player", row(button("All correct, next", accept, { kind: "primary", key: "A" }), button("Skip", skip, { key: "K" })),
+  const tools = card("This picture", editor.panel, h("h3", "Boxes"), h(".tools", actions.map(([label, key, action]) => button(label, action, { key }))));
+  const under = h(".player", row(button("All correct, next", accept, { kind: "primary", key: "A" }), button("Skip", skip, { key: "K" }), button("Back", back, { key: "U", title: "Open the picture that you accepted last" })),
     hint("Drag to draw a box, or drag a white corner to fix one. Scroll to zoom; Shift and drag to move about."));
   page.keys({
     ...Object.fromEntries(actions.map(([, key, action]) => [key.toLowerCase(), action])),
     ...Object.fromEntries([1, 2, 3, 4, 5, 6, 7, 8, 9].map((digit) => [digit, () => editor.setClass(editor.classes[digit - 1])])),
-    a: accept, k: skip, p: () => editor.askFor(0), h: () => editor.place(null), Delete: () => editor.remove(), Escape: () => (callOff?.(), editor.choose(editor.chosen)),
+    a: accept, k: skip, u: back, p: () => editor.askFor(0), h: () => editor.place(null), Delete: () => editor.remove(), Escape: () => (callOff?.(), editor.choose(editor.chosen)),
   });
   const title = (job) => (job.kind === "pick" ? "Picking pictures" : `Training${job.result ? `: ${job.result.task}` : ""}`);
   const [jobs] = await Promise.all([jobList(page, ["pick", "train"], name, { title, result: score, onDone: refresh, most: 3 }), next()]);

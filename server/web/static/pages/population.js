@@ -43,22 +43,28 @@ function fitted(job) {
   ];
 }
 
-function downloads(page) {
+function downloads(page, formats) {
   const status = h("div", { role: "status" });
-  const download = (label, path, name) => button(label, async () => {
+  const fetchFile = async (path, body, name) => {
     fill(status, h("progress"));
-    const job = await post(path).then(outcome).finally(() => fill(status));
+    const job = await post(path, body).then(outcome).finally(() => fill(status));
+    name ??= job.result.files[0];
     h("a", { href: jobFile(job, name), download: name }).click();
     fill(status, bullets(job.result.warnings));
-  });
+  };
+  const download = (label, path, name) => button(label, () => fetchFile(path, {}, name));
+  const reviewer = page.can("reviewer");
   return card("Download",
-    row(download("Report", "/report", "report.html"), download("Sightings table", "/report", "sightings.csv"),
-      page.can("reviewer") && download("Files for MARK, secr and R", "/exports", "exports.zip")),
-    hint("The report rounds coordinates to about 11 km, and the table has none. ", page.can("reviewer") && "The files for MARK, secr and R have exact ones: share them with care."), status);
+    row(download("Report", "/report", "report.html"), download("Sightings table", "/report", "sightings.csv"), reviewer && download("Files for MARK, secr and R", "/exports")),
+    hint("The report rounds coordinates to about 11 km, and the table has none. ", reviewer && "The files for MARK, secr and R have exact ones: share them with care."),
+    form(".filters.flush", ({ format, exact }) => fetchFile(url`/exports/${format}`, { exact: !!exact }),
+      field("All records, for another program", select("format", Object.entries(formats))),
+      reviewer && field("Positions", select("exact", [["", "Rounded, safe to share"], ["yes", "Exact, for your own use"]])), h("button", "Export")),
+    hint("A rounded export also leaves out people and the names of places."), status);
 }
 
 export default async function (page) {
-  const { species: all } = await get("/choices");
+  const [{ species: all }, { formats }] = await Promise.all([get("/choices"), get("/exports/formats")]);
   const species = all.find((one) => one.id === page.args[0]) ?? all[0];
   if (!species) return [heading("Population"), empty("Nothing to count yet", "An estimate needs animals that were seen on several days.", link("Add a card", "#/cards", "primary"))];
   const [usual, own, status] = [h("div"), h("div", { "aria-live": "polite" }), h("span")];
@@ -88,6 +94,6 @@ export default async function (page) {
       field("From", input("first_day", "", { type: "date" })), field("To", input("last_day", "", { type: "date" })),
       field("Days in an occasion", input("occasion_days", 1, { type: "number", min: 0.01, max: 366, step: "any", required: true })),
       h("button.primary", "Estimate")),
-    own, usual, downloads(page),
+    own, usual, downloads(page, formats),
   ];
 }

@@ -34,6 +34,7 @@ class Zones {
   begin() {
     this.corners = [];
     this.stage.element.classList.add("drawing");
+    this.stage.focus();
     this.onChange();
   }
 

@@ -1,7 +1,7 @@
 import { get, post, url } from "../api.js";
 import { colour, count, fill, h, number, svg } from "../dom.js";
 import { Stage, line, loaded, outline, smallestAt, tag, takeBox } from "../stage.js";
-import { button, card, checkbox, field, form, heading, hint, input, link, row, toast } from "../ui.js";
+import { ask, button, card, checkbox, field, form, heading, hint, input, link, row, select, toast } from "../ui.js";
 import { jobList, uploader } from "../work.js";
 
 const [FRAMES_AT_ONCE, TRAIL_FRAMES, MOST_TICKS] = [250, 30, 2000];
@@ -15,6 +15,7 @@ const EDITS = {
   join: (edit) => `Joined ${edit.other} to ${edit.track}`, swap: (edit) => `Swapped ${edit.track} and ${edit.other}`,
   split: (edit) => `Split ${edit.track}`, add: (edit) => `Added a box${edit.track == null ? "" : ` to ${edit.track}`}`,
   delete: (edit) => `Deleted a box of ${edit.track}`, delete_onward: (edit) => `Ended ${edit.track}`, delete_track: (edit) => `Deleted ${edit.track}`,
+  again: () => "Tracked it again",
 };
 
 class Desk {
@@ -35,7 +36,7 @@ class Desk {
     const every = Math.ceil(video.doubts.length / MOST_TICKS);
     fill(this.ticks, svg("path", { d: video.doubts.filter((_, index) => index % every === 0).map(({ frame }) => `M${frame} 0v1`).join("") }));
     fill(this.status, `${count(video.tracks.length, "track")}, ${count(video.doubts.length, "doubtful moment")}`);
-    fill(this.log, video.edits.slice(-50).reverse().map((edit) => h("li", h("div", EDITS[edit.kind](edit), h("small", `${edit.who}, frame ${edit.frame + 1}`)))));
+    fill(this.log, video.edits.slice(-50).reverse().map((edit) => h("li", h("div", EDITS[edit.kind](edit), h("small", edit.who, edit.frame != null && `, frame ${edit.frame + 1}`)))));
     return this.go(this.frame);
   }
 
@@ -124,14 +125,29 @@ class Desk {
 
   addBox() {
     this.callOff?.();
-    this.callOff = takeBox(this.stage, (box) => ((this.callOff = null), this.correct("add", box)));
+    this.callOff = takeBox(this.stage, (box) => ((this.callOff = null), this.stage.surface.blur(), this.correct("add", box)));
     toast(this.chosen.length ? `Draw where ${this.chosen[0]} is.` : "Draw a box round the new animal.");
   }
 }
 
+function trackingFields(sets) {
+  const trained = sets.filter(({ models }) => models.includes("detector")).map(({ name }) => [name, `The one trained on ${name}`]);
+  return [
+    h(".fields", field("Number of animals (if you know it)", input("animals", "", { type: "number", min: 1, max: 1000 })),
+      trained.length ? field("Detector", select("models", [["", "The general one"], ...trained])) : h("div")),
+    checkbox("moving", "The camera moves"),
+  ];
+}
+
+const tracking = ({ animals, moving, models }) => ({ animals: +animals || null, moving_camera: !!moving, models: models || null });
+
 async function videoPage(page, name) {
   const desk = new Desk(page, name);
-  await desk.take(await get(desk.path));
+  const load = async () => desk.take(await get(desk.path));
+  const [jobs] = await Promise.all([jobList(page, "track again", name, { title: () => "Tracking again", onDone: load, most: 1 }), load()]);
+  const again = async () => ask("Track this video again",
+    [trackingFields((await get("/labelling")).sets), hint("Tracks that anyone has corrected stay as they are, and deleted boxes stay deleted. You can undo it.")],
+    "Start", async (values) => (await post(`${desk.path}/again`, tracking(values)), jobs.update()));
   const edits = [
     ["Join", "J", () => desk.correct("join"), "Two tracks are one animal"], ["Swap", "W", () => desk.correct("swap"), "Two tracks change places from this frame on"],
     ["Split", "S", () => desk.correct("split"), "From this frame on, it is another animal"], ["Add a box", "A", () => desk.addBox(), "To the chosen track, or as a new one"],
@@ -146,12 +162,12 @@ async function videoPage(page, name) {
   });
   return [
     h("a.back", { href: "#/tracks" }, "← Tracks"),
-    heading(name, desk.status, h("a.button", { href: `api${desk.path}/tracks.txt`, download: `${name}.txt` }, "Download tracks")),
+    heading(name, desk.status, button("Track again…", again), h("a.button", { href: `api${desk.path}/tracks.txt`, download: `${name}.txt` }, "Download tracks")),
     h(".split",
       h("div", desk.stage.element, h(".player",
         row(desk.playButton, button("←", step(-1), { "aria-label": "Previous frame" }), button("→", step(1), { "aria-label": "Next frame" })),
         h("div", desk.ticks, desk.slider), desk.clock)),
-      h("div",
+      h("div", jobs.element,
         card("Doubtful moments", row(button("Next", () => desk.toDoubt(1), { kind: "primary", key: "N" }), button("Previous", () => desk.toDoubt(-1), { key: "P" })), desk.question),
         card("Correct", hint("Click one animal, or two to join or swap. They stay chosen as you move through the video."), desk.picked,
           h(".tools", edits.map(([label, key, action, title]) => button(label, action, { key, title }))), desk.log))),
@@ -160,19 +176,17 @@ async function videoPage(page, name) {
 
 export default async function (page) {
   if (page.args[0]) return videoPage(page, page.args[0]);
-  const [{ videos }, files, jobs] = await Promise.all([
-    get("/tracks"), uploader("Video", { help: "If it has been tracked already, choose its MOTChallenge .txt file too." }),
+  const [{ videos }, { sets }, files, jobs] = await Promise.all([
+    get("/tracks"), get("/labelling"), uploader("Video", { help: "If it has been tracked already, choose its MOTChallenge .txt file too." }),
     jobList(page, "track", null, { result: (_, job) => link("Check the tracks", url`#/tracks/${job.subject}`, "small"), most: 2 }),
   ]);
-  const start = async ({ animals, moving }) => {
-    await post("/tracks", { upload: await files.send(), animals: +animals || null, moving_camera: !!moving });
+  const start = async (values) => {
+    await post("/tracks", { upload: await files.send(), ...tracking(values) });
     await jobs.update();
   };
   return [
     heading("Tracks", "Follow animals through a video, and put right where the computer mixed them up."),
     videos.length > 0 && card("Your videos", h("ul.lines", videos.map((name) => h("li", h("a", { href: url`#/tracks/${name}` }, name))))),
-    card("Add a video", form(".stack", start, files.element,
-      h(".fields", field("Number of animals (if you know it)", input("animals", "", { type: "number", min: 1, max: 1000 })), h("div")),
-      checkbox("moving", "The camera moves"), row(h("button.primary", "Upload and track"))), jobs.element),
+    card("Add a video", form(".stack", start, files.element, trackingFields(sets), row(h("button.primary", "Upload and track"))), jobs.element),
   ];
 }
