@@ -109,9 +109,11 @@ class _Season:
         return any(one.key in self._settled.fixed for one in members)
 
     def _shortlisted_scores(self) -> list[float]:
-        scores = self._comparisons.scores
-        rows = range(0, len(self._crops), 1 + len(self._crops) // _MOST_HINTS)
-        later = ((row, [other for other in scores[row] if other > row]) for row in rows)
+        """A tiny or blurred crop matches nothing, and would make chance matches look rare."""
+        scores, observations = self._comparisons.scores, self._comparisons.observations
+        usable = [not flaw(observations[key]) for key in self._crops.keys]
+        rows = (row for row in range(0, len(usable), 1 + len(usable) // _MOST_HINTS) if usable[row])
+        later = ((row, [other for other in scores[row] if other > row and usable[other]]) for row in rows)
         return [scores[row][other] for row, others in later for other in self._crops.same_view(row, others)]
 
     def _different_scores(self, decided: Sequence[Decided]) -> list[float]:
