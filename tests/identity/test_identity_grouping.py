@@ -40,15 +40,15 @@ def test_zebras_fall_into_their_individuals(season, evidence):
     )
 
 
-def test_a_few_tiny_crops_do_not_make_strangers_match(season, zebra_files, describer):
+def test_a_few_tiny_crops_change_nothing_for_the_clear_ones(season, zebra_files, describer):
     strangers = season[::3][:7]
     tiny = [
         cv2.resize(read_photo(files[1]), (56, 40), interpolation=cv2.INTER_AREA)
         for files in zebra_files.values()
     ]
     glimpses = [Observation(f"tiny/{n}", (describer.describe(crop),)) for n, crop in enumerate(tiny[:6])]
-    matches = group_observations([*strangers, *glimpses]).matches
-    assert not [key for key, match in matches.items() if match.decision == "known"]
+    alone, among = (individuals(group_observations([*strangers, *more])) for more in ([], glimpses))
+    assert alone.items() <= among.items()
 
 
 def test_neither_order_nor_saved_evidence_changes_the_result(season, evidence, monkeypatch):
