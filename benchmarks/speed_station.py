@@ -4,9 +4,10 @@ import shutil
 import sqlite3
 import threading
 
-from speed_ways import Case, Feature, Said, cli, mosquitto, server, wait_until
+from speed_ways import Case, Feature, Said, cli, mosquitto, server, wait_until, web_job
 
 SIGMA_M = 700
+LEOPARD = "Panthera pardus"
 
 
 def captures(case: Case) -> None:
@@ -122,13 +123,10 @@ def message_for_each(case: Case):
         yield job
 
 
-def large_station(case: Case) -> None:
-    from web_pages import inflate, seed_station
+def crowded_station(case: Case) -> None:
+    from large_station import large_station
 
-    from fieldstation.server.store import StationStore
-
-    seed_station(store := StationStore(case.given / "station"))
-    inflate(store, case.size, case.size // 100)
+    large_station(case.given / "station", case.size, case.size // 100)
 
 
 def pages_web(case: Case):
@@ -145,8 +143,102 @@ def pages_web(case: Case):
         yield job
 
 
+def package(case: Case) -> None:
+    """A Camtrap DP package with no photos, and the station that it makes."""
+    from exchange import write_package
+
+    from fieldstation.workflows.importing import import_records
+
+    write_package(case.given / "package", case.size)
+    import_records("camtrap-dp", case.given / "package", case.given / "station")
+
+
+def import_python(case: Case):
+    from fieldstation.workflows.importing import import_records
+
+    yield lambda: import_records("camtrap-dp", case.given / "package", case.out / "station")
+
+
+def frictionless_reading(case: Case):
+    """It reads each cell as its type, and stores nothing."""
+    from frictionless import Resource
+
+    names = ("deployments.csv", "media.csv", "observations.csv")
+    yield lambda: [Resource(name, basepath=str(case.given / "package")).read_rows() for name in names]
+
+
+def export_python(case: Case):
+    from fieldstation.workflows.exporting import export_station
+
+    yield lambda: export_station("camtrap-dp", case.given / "station", case.out / "package")
+
+
+def export_web(case: Case):
+    with server(shutil.copytree(case.given / "station", case.out / "station"), case.out) as (api, _):
+        yield lambda: web_job(api, "/exports/camtrap-dp")
+
+
+def leopards_python(case: Case):
+    from fieldstation.workflows.captures import Reading
+    from fieldstation.workflows.estimate import estimate
+
+    yield lambda: estimate(case.given / "station", "chao", Reading(species=LEOPARD))
+
+
+def leopards_web(case: Case):
+    from fieldstation.server.store import StationStore
+
+    species = StationStore(case.given / "station").value("SELECT id FROM species WHERE name = ?", LEOPARD)
+    with server(shutil.copytree(case.given / "station", case.out / "station"), case.out) as (api, _):
+        yield lambda: web_job(api, "/estimates", species=species, model="chao")
+
+
 FEATURES = [
-    Feature("pages", "sightings", (20_000, 200_000), large_station, {"web": pages_web}),
+    Feature(
+        "import",
+        "photos of Camtrap DP",
+        (2000, 20_000),
+        package,
+        {
+            "CLI": cli(
+                lambda case: ["import", "camtrap-dp", case.given / "package", "--out", case.out / "station"]
+            ),
+            "Python": import_python,
+            "peer": frictionless_reading,
+        },
+        "frictionless, only reading",
+        20_000,
+    ),
+    Feature(
+        "export",
+        "photos as Camtrap DP",
+        (2000, 20_000),
+        package,
+        {
+            "CLI": cli(
+                lambda case: ["export", "camtrap-dp", case.given / "station", "--out", case.out / "package"]
+            ),
+            "Python": export_python,
+            "web": export_web,
+            "peer": frictionless_reading,
+        },
+        "frictionless, only reading",
+        20_000,
+    ),
+    Feature(
+        "estimate-station",
+        "photos",
+        (2000, 20_000),
+        package,
+        {
+            "CLI": cli(
+                lambda case: ["estimate", case.given / "station", "--model", "chao", "--species", LEOPARD]
+            ),
+            "Python": leopards_python,
+            "web": leopards_web,
+        },
+    ),
+    Feature("pages", "sightings", (20_000, 200_000), crowded_station, {"web": pages_web}),
     Feature(
         "estimate",
         "cameras",

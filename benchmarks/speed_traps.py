@@ -156,6 +156,43 @@ def swin(case: Case):
     yield forward("swin_tiny_patch4_window7_224", 224, case.size)
 
 
+def search_web(case: Case):
+    """Each photo is looked for among the animals of a station that was made from them all."""
+    photos = sorted(case.given.glob("*/*"))
+    command("run", case.given, "--out", case.out / "station")()
+    with server(case.out / "station", case.out) as (api, _):
+        yield lambda: [api.put("/search", content=photo.read_bytes()) for photo in photos]
+
+
+def sticky_cards(case: Case) -> None:
+    for path in sorted((case.data / "insects/sticky-cards/train").rglob("*.jpg"))[: case.size]:
+        shutil.copy(path, case.given)
+
+
+def count_python(case: Case):
+    from fieldstation.workflows.count import count
+
+    yield lambda: count(case.given, case.out / "counts.csv")
+
+
+def yolo_on_tiles(case: Case):
+    """Tiles of 640 pixels that overlap by a fifth, as SAHI cuts them; their boxes are not joined."""
+    import cv2
+    from site_peer import yolo
+
+    from fieldstation.models.detect.tiling import tile_grid
+
+    def job() -> None:
+        for path in case.given.iterdir():
+            pixels = cv2.imread(str(path))
+            for x1, y1, x2, y2 in tile_grid(*pixels.shape[1::-1], 640, 640, 128):
+                model(pixels[y1:y2, x1:x2])
+
+    model = yolo("yolov10n.yaml")
+    model(cv2.imread(str(next(case.given.iterdir()))))  # to warm up
+    yield job
+
+
 FEATURES = [
     Feature(
         "help",
@@ -205,6 +242,21 @@ FEATURES = [
         {"CLI": identify_cli, "Python": identify_python, "peer": swin},
         "MegaDescriptor-T",
         20,
+        peer_is_linear=True,
+    ),
+    Feature("search", "photos", (2, 20), survey, {"web": search_web}),
+    Feature(
+        "count",
+        "sticky cards",
+        (3, 30),
+        sticky_cards,
+        {
+            "CLI": cli(lambda case: ["count", case.given, "--out", case.out / "counts.csv"]),
+            "Python": count_python,
+            "peer": yolo_on_tiles,
+        },
+        "YOLOv10n on tiles",
+        3,
         peer_is_linear=True,
     ),
 ]

@@ -1,0 +1,160 @@
+"""`run` and `detect` on a real Dask cluster on loopback: equal results, speed-up, and what one photo costs.
+
+Each worker is a process on a core of its own. The scheduler and this client share those cores with them.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import psutil
+from distributed import Client
+from harness import arguments
+from speed_ways import FIELDSTATION, free_port, running
+
+from fieldstation.core.photos import find_media
+from fieldstation.device.trap.settings import CardSettings
+from fieldstation.workflows import run as run_module
+from fieldstation.workflows.detect import detect
+
+DASK = [Path(sys.executable).with_name("dask")]
+CORES = sorted(os.sched_getaffinity(0))
+
+
+@contextmanager
+def cluster(workers: int):
+    address, quiet = (
+        f"tcp://127.0.0.1:{free_port()}",
+        ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"
+    with ExitStack() as started:
+        started.enter_context(running(*DASK, "scheduler", "--host", address, *quiet))
+        for number in range(workers):
+            pinned = ["taskset", "-c", CORES[number % len(CORES)], *DASK, "worker", address]
+            started.enter_context(
+                running(*pinned, "--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *quiet)
+            )
+        client = started.enter_context(Client(address, set_as_default=False))
+        client.wait_for_workers(workers)
+        yield client
+
+
+def one_folder(args, scratch: Path, photos: int) -> Path:
+    (folder := scratch / "cards" / "ranch").mkdir(parents=True)
+    for path in find_media(args.data / "traps/ranch/images")[:photos]:
+        shutil.copy(path, folder)
+    return folder.parent
+
+
+def cpu_s(client: Client) -> dict[str, float]:
+    workers = sum(client.run(time.process_time).values())
+    return {
+        "client": time.process_time(),
+        "scheduler": client.run_on_scheduler(time.process_time),
+        "workers": workers,
+    }
+
+
+def speed_up(args, scratch: Path) -> None:
+    """One camera's folder. The workers have imported the code already, but not loaded the models."""
+    cards, seconds = one_folder(args, scratch, args.photos), {}
+    job = {"detect": detect, "run": run_module.run}[args.job]
+    for workers in (1, 2):
+        with cluster(workers) as client:
+            client.run(
+                lambda: [__import__(f"fieldstation.workflows.{name}") and 0 for name in ("run", "detect")]
+            )
+            before, started, drawn = cpu_s(client), time.perf_counter(), {}
+            with mock.patch.object(
+                run_module, "refresh_catalogue", noting_start(drawn, run_module.refresh_catalogue)
+            ):
+                result = job(cards, out := scratch / f"{workers}.out", scheduler=client.scheduler.address)
+            seconds[workers] = time.perf_counter() - started, drawn.get("at", time.perf_counter()) - started
+            each_ms = {
+                part: round(1000 * (now - before[part]) / args.photos, 2)
+                for part, now in cpu_s(client).items()
+            }
+        print(
+            f"{args.job}, {workers} worker(s): {seconds[workers][0]:.1f} s. CPU ms a photo: {each_ms}",
+            flush=True,
+        )
+        if drawn:
+            catalogue_ms = 1000 * (time.process_time() - drawn["cpu_s"]) / max(result.sightings, 1)
+            kept_kb = (
+                sum(path.stat().st_size for path in out.rglob("*.sqlite*")) / 1000 / max(result.sightings, 1)
+            )
+            print(f"  {result.sightings} sightings of {kept_kb:.0f} kB; catalogue {catalogue_ms:.0f} ms each")
+    whole, spread = (one / two for one, two in zip(*seconds.values(), strict=True))
+    print(f"{args.job}: two workers are {whole:.2f} times as fast as one; {spread:.2f} up to the catalogue")
+
+
+def noting_start(noted: dict, function):
+    def call(*given):
+        noted.update(at=time.perf_counter(), cpu_s=time.process_time())
+        return function(*given)
+
+    return call
+
+
+def killed(args, scratch: Path) -> None:
+    """The zebra survey, alone and on two workers, one of which is killed in the middle of a share."""
+    survey = args.data / "surveys/zebra"
+    settings = CardSettings(deployments=survey / "deployments.csv")
+    alone = run_module.run(survey / "cards", scratch / "alone", settings)
+    with cluster(2) as client:
+        victim = psutil.Process(next(iter(client.run(os.getpid).values())))
+        idle_s = sum(victim.cpu_times()[:2])
+
+        def kill_at_work() -> None:
+            while sum(victim.cpu_times()[:2]) < idle_s + 4:
+                time.sleep(0.1)
+            victim.kill()
+
+        threading.Thread(target=kill_at_work, daemon=True).start()
+        spread = run_module.run(survey / "cards", scratch / "spread", settings, client.scheduler.address)
+        left = len(client.nthreads())
+    tables = {(scratch / name / "sightings.csv").read_bytes() for name in ("alone", "spread")}
+    same = len(tables) == 1 and alone.as_dict() | {"report": ""} == spread.as_dict() | {"report": ""}
+    print(f"{left} of 2 workers left. {spread.sightings} sightings, and the same as on one machine: {same}")
+
+
+def listing(args, scratch: Path) -> None:
+    """`detect` on empty files, which cost no detection: what is left is the client's own work."""
+    for files in (10_000, 100_000):
+        for number in range(files):
+            (folder := scratch / "cards" / "one" / f"{number // 5000}").mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.jpg").touch()
+        words = [
+            "/usr/bin/time",
+            "-f",
+            "%U %S %M",
+            FIELDSTATION,
+            "detect",
+            scratch / "cards",
+            "--out",
+            scratch / "d.json",
+        ]
+        user_s, system_s, peak_kb = map(
+            float, subprocess.run(words, capture_output=True, check=True).stderr.split()[-3:]
+        )
+        print(f"{files} files: {1000 * (user_s + system_s) / files:.2f} CPU ms each, {peak_kb / 977:.0f} MB")
+
+
+if __name__ == "__main__":
+    stages = {stage.__name__: stage for stage in (speed_up, killed, listing)}
+    parser = arguments(__doc__)
+    parser.add_argument("stages", nargs="*", default=list(stages), help=f"of {', '.join(stages)}")
+    parser.add_argument("--job", choices=["detect", "run"], default="detect", help="of `speed_up`")
+    parser.add_argument("--photos", type=int, default=400, help="of `speed_up`")
+    args = parser.parse_args()
+    for name in args.stages:
+        with tempfile.TemporaryDirectory() as folder:
+            stages[name](args, Path(folder))
