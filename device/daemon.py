@@ -75,6 +75,10 @@ class _Daemon:
             from fieldstation.device.drone.profile import run_drone
 
             run_drone(self.settings.drone, self.store, stop, self._heartbeat)
+        elif insects := self.settings.insects:
+            from fieldstation.device.insects.profile import run_insect_trap
+
+            run_insect_trap(self.sync.name, insects, self.store, self.vitals, stop, self._heartbeat, once)
 
     def _heartbeat(self) -> None:
         now = time.monotonic()

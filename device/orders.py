@@ -177,7 +177,8 @@ def _try_models(settings: DeviceSettings) -> None:
     assert settings.trap
     models, picture = TrapModels(settings.trap), np.full((480, 640, 3), 128, np.uint8)
     models.scanner.detector.detect(picture)
-    models.species([models.describer.describe(picture)])
+    models.describer.describe(picture)
+    models.species([picture])
 
 
 def send_original(store: DeviceStore, key: str) -> None:

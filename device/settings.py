@@ -10,11 +10,12 @@ from fieldstation.core.mqtt import ENROLMENT_FILE, BrokerSettings, read_enrolmen
 from fieldstation.core.settings import Settings
 from fieldstation.core.wire import check_device_name
 from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.insects.settings import InsectSettings
 from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.sync import LinkSettings
 from fieldstation.device.trap.settings import TrapSettings
 
-PROFILES = ("trap", "rig", "drone")
+PROFILES = ("trap", "rig", "drone", "insects")
 
 
 class PowerSettings(Settings):
@@ -40,6 +41,7 @@ class DeviceSettings(Settings):
     trap: TrapSettings | None = None
     rig: RigSettings | None = None
     drone: DroneSettings | None = None
+    insects: InsectSettings | None = None
 
     @model_validator(mode="after")
     def _one_profile(self) -> Self:

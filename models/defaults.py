@@ -26,22 +26,27 @@ def default_embedder(chosen: Path | None = None) -> Bundle:
     return _chosen_or_default("embedder", chosen)
 
 
-def _chosen_or_default(task: str, chosen: Path | None) -> Bundle:
-    path = chosen or default_path(task)
+def default_backbone(small: bool = False) -> Bundle:
+    """The network that classifiers are built on. The `small` one is less accurate, and quicker."""
+    return _chosen_or_default("backbone", None, "small" if small else "base")
+
+
+def _chosen_or_default(task: str, chosen: Path | None, *size: str) -> Bundle:
+    path = chosen or default_path("-".join([task, *size]))
     if chosen is None and not (path / MANIFEST).exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not (path / MANIFEST).exists():
-                _build(task, path)
+                _build(task, path, *size)
     return open_bundle(path, task)
 
 
-def _build(task: str, path: Path) -> None:
+def _build(task: str, path: Path, *size: str) -> None:
     silence_telemetry()
     try:
         builder = importlib.import_module(f"fieldstation.models.train.default_{task}")
         notice(f"Preparing the default {task}. This happens once, and takes a minute or two.")
-        builder.build(path)
+        builder.build(path, *size)
     except ModuleNotFoundError as error:
         raise InputError(
             f"There is no {task} at {path}, and building one needs {error.name}. Install the [train] extra, "

@@ -1,7 +1,10 @@
-"""Training a species classifier, and sorting unlabelled footage into groups to name."""
+"""Training a classifier, and sorting unlabelled animals by look, to label many at once."""
 
 import io
+import shutil
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +12,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import file_hash, write_atomically
-from fieldstation.core.photos import encode_jpeg
+from fieldstation.core.files import file_hash, replacing, write_atomically
+from fieldstation.core.photos import Pixels, encode_jpeg
 from fieldstation.core.progress import Report, notice, stage_notices
-from fieldstation.models.bundle import MANIFEST, GateRefusal, Manifest, check_destination
-from fieldstation.models.classify.classifier import HEAD, UNKNOWN, Head
+from fieldstation.models.bundle import MANIFEST, Bundle, GateRefusal, Manifest, check_destination, open_bundle
+from fieldstation.models.classify.classifier import HEAD, LAYOUT, SURE, UNKNOWN, Head
+from fieldstation.models.classify.folders import CROPS_MARK, check_crops_folder, folder_name
 from fieldstation.models.classify.grouping import group_by_look
-from fieldstation.models.classify.learning import FOLDS, fit_head, recalls
+from fieldstation.models.classify.learning import FOLDS, Fitted, fit_head, likely_classes, recalls
 from fieldstation.models.classify.taxonomy import Lineage, read_taxonomy
-from fieldstation.models.defaults import default_embedder
-from fieldstation.models.detect.footage import Footage, Scene, refuse_inside
+from fieldstation.models.defaults import default_backbone, default_embedder
+from fieldstation.models.detect.footage import Footage, Scene
 from fieldstation.models.identify.describe import CROP_SIDE
 from fieldstation.models.identify.embedder import Embedder, Vectors
-from fieldstation.models.train.class_examples import CROPS_MARK, Examples, best_crop
+from fieldstation.models.train.class_examples import Example, Examples, PictureKind, best_crop
 
 LEAST_SKILL = 0.25  # of the way from guessing to always right
+TURNED_EXAMPLES = 20  # of each class; one with more has enough poses of its own
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """Embedded examples. Each has a row, followed by rows for any turned copies of it."""
+
+    vectors: Vectors
+    classes: NDArray[np.intp]  # positions in `lineages`; -1 for a class that only the test examples have
+    is_test: NDArray[np.bool_]
+    is_copy: NDArray[np.bool_]
+    lineages: list[Lineage]
+
+    def fit(self, unlabelled: Vectors | None = None) -> Fitted:
+        classes = self.classes[~self.is_test]
+        originals = ~self.is_copy[~self.is_test]
+        blocks = _blocks(classes[originals])[np.cumsum(originals) - 1]
+        return fit_head(self.vectors[~self.is_test], classes, blocks, self.lineages, unlabelled)
 
 
 def train_classifier(
@@ -31,46 +53,73 @@ def train_classifier(
     out: Path,
     *,
     taxonomy: Path | None = None,
-    crops: bool = False,
+    pictures: PictureKind = "photos",
+    unlabelled: Path | None = None,
+    hold_out: str | None = None,
+    small: bool = False,
     embedder: Path | None = None,
     detector: Path | None = None,
     progress: Report | None = None,
 ) -> dict[str, Any]:
-    """Fit a classifier on the embedder's features, write the bundle `out`, and return its held-out accuracy.
+    """Fit a classifier on a backbone's features, write the bundle `out`, and return its held-out accuracy.
 
     `data` has a folder for each class (nested folders are a taxonomy), or box labels, or is a table of file
-    and species. Unless the pictures are `crops`, the `detector` finds the animal in each.
+    and species. In "photos" the `detector` finds one animal; on "trays" every insect is an example.
+    `unlabelled` has more pictures of that kind, to be pseudo-labelled. The site or region `hold_out` is only
+    scored. The backbone is the `small` one, the large one, or the bundle `embedder`.
     """
     data, out = Path(data).absolute(), Path(out)
     check_destination(out, "classifier")
-    model = Embedder(default_embedder(embedder))
-    examples = Examples(data, crops, detector, progress or stage_notices())
-    seen = [(model.embed(example.crop), example.lineage, example.is_test) for example in examples]
-    counts = Counter(lineage for _, lineage, is_test in seen if not is_test)
-    lineages = _lineages(sorted(counts), taxonomy, data)
+    examples = Examples(data, pictures, detector, progress or stage_notices(), hold_out)
+    found, more = iter(examples), examples.unlabelled(Path(unlabelled)) if unlabelled else ()
+    model = Embedder(open_bundle(embedder, "embedder") if embedder else default_backbone(small))
+    seen = _embedded(found, model, taxonomy, data)
+    fitted = seen.fit(np.array([model.embed(crop) for _, crop in more]))
+    lineages, taught = seen.lineages, ~seen.is_test & ~seen.is_copy
+    counts = {lineages[label][-1]: int(n) for label, n in enumerate(np.bincount(seen.classes[taught]))}
     problems = examples.problems + [
-        f"The class '{lineage[-1]}' has one example: too few both to learn and to check."
-        for lineage, count in counts.items()
+        f"The class '{name}' has one example: too few both to learn and to check."
+        for name, count in counts.items()
         if count == 1
     ]
     for problem in problems:
         notice(problem)
-    numbers = {lineage: number for number, lineage in enumerate(sorted(counts))}
-    vectors, classes = np.array([row[0] for row in seen]), np.array([numbers.get(row[1], -1) for row in seen])
-    is_test = np.array([row[2] for row in seen])
-    fitted = fit_head(vectors[~is_test], classes[~is_test], _blocks(classes[~is_test]))
-    checked = fitted.held_out >= 0
-    figures = {"validation": _accuracy(classes[~is_test][checked], fitted.held_out[checked], lineages)}
+    given = fitted.held_out[taught[~seen.is_test]]
+    true, given = seen.classes[taught][given >= 0], given[given >= 0]
+    figures: dict[str, Any] = {"validation": _accuracy(true, given, lineages)}
     accuracy, chance = figures["validation"]["balanced_accuracy"], 1 / len(lineages)
-    if checked.any() and accuracy < (needed := chance + LEAST_SKILL * (1 - chance)):
+    if len(true) and accuracy < (needed := chance + LEAST_SKILL * (1 - chance)):
         raise GateRefusal(
             f"{out}: not written. Held-out balanced accuracy is {accuracy:.2f}; the gate needs {needed:.2f}."
         )
-    if (scored := is_test & (classes >= 0)).any():
-        figures["test"] = _tested(fitted.head, vectors[scored], classes[scored], lineages)
-    _write(out, fitted.head, lineages, model, {"balanced_accuracy": accuracy} if checked.any() else {})
-    examples_by_class = {lineage[-1]: count for lineage, count in sorted(counts.items())}
-    return {"bundle": str(out), "examples": examples_by_class, **figures, "problems": problems}
+    if (scored := seen.is_test & (seen.classes >= 0)).any():
+        figures["test"] = _tested(fitted.head, seen.vectors[scored], seen.classes[scored], lineages)
+    if unlabelled:
+        figures["pseudo_labelled"] = fitted.pseudo_labelled
+    confusion = [
+        (*pair, times) for pair, times in Counter(zip(true.tolist(), given.tolist(), strict=True)).items()
+    ]
+    _write(out, fitted.head, lineages, model.bundle, confusion, accuracy)
+    return {"bundle": str(out), "examples": counts, **figures, "problems": problems}
+
+
+def _embedded(examples: Iterable[Example], model: Embedder, taxonomy: Path | None, data: Path) -> _Seen:
+    rows, counts = [], Counter[Lineage]()
+    for example in examples:
+        counts[example.lineage] += not example.is_test
+        is_rare = not example.is_test and counts[example.lineage] <= TURNED_EXAMPLES
+        crops = turned(example.crop) if is_rare and example.from_above else [example.crop]
+        rows += [(model.embed(crop), example.lineage, example.is_test, n > 0) for n, crop in enumerate(crops)]
+    numbers = {lineage: number for number, lineage in enumerate(sorted(+counts))}
+    lineages = _lineages(list(numbers), taxonomy, data)
+    vectors, named, is_test, is_copy = zip(*rows, strict=True)
+    classes = np.array([numbers.get(lineage, -1) for lineage in named])
+    return _Seen(np.array(vectors), classes, np.array(is_test), np.array(is_copy), lineages)
+
+
+def turned(crop: Pixels) -> list[Pixels]:
+    """The crop, and three quarter turns of it, two of them mirrored."""
+    return [np.ascontiguousarray(np.rot90(crop, turns)[:, :: 1 - turns % 2 * 2]) for turns in range(4)]
 
 
 def _lineages(found: list[Lineage], taxonomy: Path | None, data: Path) -> list[Lineage]:
@@ -113,25 +162,74 @@ def _tested(
 
 
 def _write(
-    out: Path, head: Head, lineages: list[Lineage], embedder: Embedder, accuracy: dict[str, float]
+    out: Path,
+    head: Head,
+    lineages: list[Lineage],
+    backbone: Bundle,
+    confusion: list[tuple[int, int, int]],
+    accuracy: float | None,
 ) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, weights=head.weights, biases=head.biases, examples=head.examples.astype(np.float16))
+    buffer, base = io.BytesIO(), backbone.manifest
+    np.savez(buffer, weights=head.weights, biases=head.biases, examples=head.examples, kinship=head.kinship)
+    for name in base.files:
+        with (backbone.path / name).open("rb") as source, replacing(out / name) as copy:
+            shutil.copyfileobj(source, copy)
     write_atomically(out / HEAD, buffer.getvalue())
-    base = embedder.bundle.manifest
     manifest = Manifest(
         task="classifier",
-        layout="linear",
+        layout=LAYOUT,
         input_height=base.input_height,
         input_width=base.input_width,
         source=f"trained on {base.source}",
-        licence=f"{base.licence} (embedder)",
+        licence=f"{base.licence} (backbone)",
         classes=[lineage[-1] for lineage in lineages],
-        options={"space": embedder.space, "lineages": lineages, "least_likeness": head.least_likeness},
-        accuracy=accuracy,
-        files={HEAD: file_hash(out / HEAD)},
+        options={"lineages": lineages, "least_familiarity": head.least_familiarity, "confusion": confusion},
+        accuracy={} if accuracy is None else {"balanced_accuracy": accuracy},
+        probe_error=base.probe_error,
+        files=base.files | {HEAD: file_hash(out / HEAD)},
     )
     write_atomically(out / MANIFEST, manifest.model_dump_json(indent=2).encode())
+
+
+def find_similar(
+    examples: Path,
+    pool: Path,
+    out: Path,
+    *,
+    pictures: PictureKind = "crops",
+    small: bool = False,
+    detector: Path | None = None,
+    progress: Report | None = None,
+) -> dict[str, Any]:
+    """Write each animal in `pool` as a crop, in the folder of the class whose `examples` it is most like.
+
+    `examples` are crops, in a folder for each class. Names begin with a rank, the surest first; the doubtful
+    go to `unknown`. Delete the wrong ones, then train on `out`.
+    """
+    examples, pool, out, report = (
+        Path(examples).absolute(),
+        Path(pool),
+        Path(out),
+        progress or stage_notices(),
+    )
+    check_crops_folder(out, pool, examples)
+    given, others = Examples(examples, "crops", None, report), Examples(pool, pictures, detector, report)
+    labelled, found = iter(given), others.unlabelled(pool)
+    model = Embedder(default_backbone(small))
+    seen = _embedded(labelled, model, None, examples)
+    crops = [(path.stem, encode_jpeg(crop, 95, CROP_SIDE), model.embed(crop)) for path, crop in found]
+    if not crops:
+        raise InputError(f"{pool}: no animal was found.")
+    vectors = np.array([vector for *_, vector in crops])
+    classes, sure = likely_classes(seen.fit(vectors).head, vectors)
+    sorted_into = Counter[str]()
+    for index in np.argsort(-sure, kind="stable"):
+        lineage = seen.lineages[classes[index]] if sure[index] >= SURE else (UNKNOWN,)
+        sorted_into[lineage[-1]] += 1
+        name = f"{sorted_into[lineage[-1]]:05}-{crops[index][0][:80]}.jpg"
+        write_atomically(out.joinpath(*map(folder_name, lineage), name), crops[index][1])
+    write_atomically(out / CROPS_MARK, b"")
+    return {"classes": dict(sorted(sorted_into.items())), "problems": given.problems + others.problems}
 
 
 def group_footage(
@@ -147,9 +245,7 @@ def group_footage(
     Rename those, then train on `out`.
     """
     out = Path(out)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out}: is not empty. Choose a new folder.")
-    refuse_inside(out, Path(media))
+    check_crops_folder(out, Path(media))
     footage, embedder = Footage(Path(media), scene, model), Embedder(default_embedder())
     crops = [
         (examined.still.path.stem, encode_jpeg(crop, 95, CROP_SIDE), embedder.embed(crop))

@@ -10,12 +10,11 @@ from fieldstation.device.drone.herd import Animal
 from fieldstation.device.drone.settings import WatchSettings
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import UNKNOWN, Classifier
-from fieldstation.models.defaults import default_detector, default_embedder
+from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import ANIMAL, Detections, shares_inside
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.zoom import TiledDetector
 from fieldstation.models.engines import usable_cores
-from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.pose.estimator import SURE, PoseEstimator
 
 # Below the detector's threshold a box starts no track, but down to this share of it, it continues one.
@@ -42,10 +41,7 @@ class Eyes:
         self.pose = PoseEstimator(open_bundle(settings.pose, "pose"), threads) if settings.pose else None
         self._classifier = None
         if settings.classifier:
-            self._embedder = Embedder(default_embedder(), threads)
-            self._classifier = Classifier(
-                open_bundle(settings.classifier, "classifier"), self._embedder.space
-            )
+            self._classifier = Classifier(open_bundle(settings.classifier, "classifier"), threads)
         extras = (model.bundle.hash for model in (self.pose, self._classifier) if model)
         boxes = given and (given.frames.tobytes(), given.ids.tobytes(), given.boxes.tobytes())
         timing = settings.detect_every_s, settings.pose_every_s, settings.anchor_step
@@ -77,10 +73,7 @@ class Eyes:
 
     def species(self, crop: Pixels, class_index: int) -> str | None:
         """What the classifier makes of a track's best crop, or else a site detector's class."""
-        if (
-            self._classifier
-            and (name := self._classifier.classify(self._embedder.embed(crop)).name) != UNKNOWN
-        ):
+        if self._classifier and (name := self._classifier.classify([crop]).name) != UNKNOWN:
             return name
         return None if self.classes[class_index] == "animal" else self.classes[class_index]
 

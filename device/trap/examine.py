@@ -100,12 +100,13 @@ def _described(models: TrapModels, encounter: str, number: int, animal: Animal) 
     first = animal.best[0]
     views, crops = best_views(animal)
     # From the JPEG, so that the server would describe it in just the same way.
-    descriptions = tuple(models.describer.describe(decode_jpeg(crop)) for crop in crops)
+    pictures = [decode_jpeg(crop) for crop in crops]
+    descriptions = tuple(map(models.describer.describe, pictures))
     record = Sighting(
         encounter=encounter,
         views=views,
         label=animal.labels.most_common(1)[0][0],
-        species=models.species(descriptions),
+        species=models.species(pictures),
         partial=first.partial,
         beside=[short_hash(encounter, other) for other in sorted(animal.beside)],
         after_s=round(first.after_s, 2),

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
-import numpy as np
-
 from fieldstation.core.files import short_hash
+from fieldstation.core.photos import Pixels
 from fieldstation.device.trap.scan import ScanModels
 from fieldstation.device.trap.settings import CardSettings
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import Classifier
 from fieldstation.models.defaults import default_embedder
-from fieldstation.models.identify.describe import Describer, Description
+from fieldstation.models.identify.describe import Describer
 
 
 class TrapModels(ScanModels):
@@ -41,11 +40,11 @@ class TrapModels(ScanModels):
     @cached_property
     def _classifier(self) -> Classifier | None:
         bundle = self.bundles.get("classifier")
-        return Classifier(bundle, self.describer.embedder.space) if bundle else None
+        return Classifier(bundle, self.settings.threads) if bundle else None
 
-    def species(self, descriptions: Sequence[Description]) -> str | None:
+    def species(self, crops: Sequence[Pixels]) -> str | None:
         """A wider group, such as "cats", is no species: it would pool several in one estimate."""
-        if not (self._classifier and descriptions):
+        if not (self._classifier and crops):
             return None
-        taxon = self._classifier.classify(np.array([one.embedding for one in descriptions]))
-        return taxon.name if taxon.name == taxon.likeliest else None
+        taxon = self._classifier.classify(crops)
+        return taxon.name if taxon.lineage == taxon.likeliest else None

@@ -1,4 +1,4 @@
-"""Naming an animal from its embedding, no more exactly than the evidence allows."""
+"""Naming an animal from its crop, no more exactly than the evidence allows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
+from fieldstation.core.photos import Pixels
 from fieldstation.models.bundle import Bundle
 from fieldstation.models.classify.taxonomy import Lineage
-from fieldstation.models.identify.embedder import Vectors, unit
+from fieldstation.models.identify.embedder import Embedder, Vectors, unit
 
 HEAD = "head.npz"
+LAYOUT = "backbone and head"
 UNKNOWN = "unknown"
 SURE = 0.7
+KERNEL_SHARPNESS = 3
 
 
 @dataclass(frozen=True)
@@ -23,17 +26,20 @@ class Taxon:
     name: str
     probability: float
     lineage: Lineage  # from the widest group down to `name`; empty for UNKNOWN
-    likeliest: str  # the likeliest class, however unsure
+    likeliest: Lineage  # that of the likeliest class, however unsure
+    familiarity: float  # about 1 for an example itself, and under 0.3 for a stranger
+    is_novel: bool  # too unfamiliar to name
 
 
 @dataclass(frozen=True)
 class Head:
-    """A linear classifier on unit vectors, with the examples that say what it has seen."""
+    """A linear classifier on unit vectors, and a kernel regression that says how familiar one is."""
 
     weights: Vectors  # (dimensions, classes)
     biases: Vectors
     examples: Vectors  # (n, dimensions)
-    least_likeness: float  # a cosine to the nearest example below this is a stranger's
+    kinship: Vectors  # (n, widest groups): the regression's coefficients
+    least_familiarity: float
 
     def probabilities(self, embeddings: Vectors) -> NDArray[np.float64]:
         """By class, for views (n, dimensions) of one animal.
@@ -47,40 +53,63 @@ class Head:
 
     def taxon(self, embeddings: Vectors, lineages: Sequence[Lineage], sure: float = SURE) -> Taxon:
         probabilities = self.probabilities(embeddings)
-        likeliest = lineages[int(probabilities.argmax())][-1]
+        familiarity = float((kernel(unit(np.atleast_2d(embeddings)), self.examples) @ self.kinship).max())
+        is_novel = familiarity < self.least_familiarity
+        about = lineages[int(probabilities.argmax())], familiarity, is_novel
         groups: dict[Lineage, float] = {}
-        if (unit(np.atleast_2d(embeddings)) @ self.examples.T).max() >= self.least_likeness:
-            for lineage, probability in zip(lineages, probabilities.tolist(), strict=True):
-                for depth in range(1, len(lineage) + 1):
-                    groups[lineage[:depth]] = groups.get(lineage[:depth], 0) + probability
         # A group that holds every class has probability 1 whatever the picture shows, so it says nothing.
-        telling = [
-            group
-            for group, probability in groups.items()
-            if probability >= sure and any(lineage[: len(group)] != group for lineage in lineages)
-        ]
-        if not telling:
-            return Taxon(UNKNOWN, 0.0, (), likeliest)
+        shared = shared_depth(lineages)
+        for lineage, probability in zip(lineages, probabilities.tolist(), strict=True):
+            for depth in range(shared + 1, len(lineage) + 1):
+                groups[lineage[:depth]] = groups.get(lineage[:depth], 0) + probability
+        telling = [group for group, probability in groups.items() if probability >= sure]
+        if is_novel or not telling:
+            return Taxon(UNKNOWN, 0.0, (), *about)
         narrowest = max(telling, key=len)
-        return Taxon(narrowest[-1], min(groups[narrowest], 1.0), narrowest, likeliest)
+        return Taxon(narrowest[-1], min(groups[narrowest], 1.0), narrowest, *about)
+
+
+def kernel(embeddings: Vectors, examples: Vectors) -> Vectors:
+    """Likeness from 0 to 1, with what all the examples share, such as their background, taken out."""
+    centre = examples.mean(axis=0)
+    products, centre_squared = embeddings @ examples.T, centre @ centre
+    own, theirs = embeddings @ centre, examples @ centre
+    lengths = (np.sqrt((1 - 2 * along + centre_squared).clip(min=1e-6)) for along in (own, theirs))
+    cosines = (products - own[:, None] - theirs + centre_squared) / np.outer(*lengths)
+    return np.exp(KERNEL_SHARPNESS * (cosines.clip(max=1) - 1))
+
+
+def shared_depth(lineages: Sequence[Lineage]) -> int:
+    """How many of the widest ranks all the lineages have in common."""
+    ranks = zip(min(lineages), max(lineages), strict=False)
+    return next((depth for depth, (one, other) in enumerate(ranks) if one != other), len(min(lineages)))
 
 
 class Classifier:
-    """A loaded classifier, for embeddings of the named `space` (`Embedder.space`)."""
+    """A loaded classifier. Its bundle holds the network that it was trained on."""
 
-    def __init__(self, bundle: Bundle, space: str, sure: float = SURE) -> None:
-        options = bundle.manifest.options
-        if options.get("space") != space:
-            raise InputError(
-                f"{bundle.path}: was trained with another embedder. Use that one, or train it again."
-            )
-        bundle.verify()
+    def __init__(self, bundle: Bundle, threads: int | None = None, sure: float = SURE) -> None:
+        manifest = bundle.manifest
+        if manifest.layout != LAYOUT:
+            raise InputError(f"{bundle.path}: unknown classifier layout '{manifest.layout}'. Train it again.")
         self.bundle, self.sure = bundle, sure
-        self.lineages: list[Lineage] = [tuple(lineage) for lineage in options["lineages"]]
+        self.lineages: list[Lineage] = [tuple(lineage) for lineage in manifest.options["lineages"]]
+        # Without the head it has the backbone's hash, and so shares the choice of a runtime.
+        network = {name: content for name, content in manifest.files.items() if name != HEAD}
+        _part(bundle, {HEAD: manifest.files.get(HEAD, "")}).verify()
+        self.embedder = Embedder(_part(bundle, network), threads)
         with np.load(bundle.path / HEAD) as saved:
-            examples = saved["examples"].astype(np.float32)
-            self.head = Head(saved["weights"], saved["biases"], examples, options["least_likeness"])
+            arrays = {name: saved[name].astype(np.float32) for name in saved}
+        self.head = Head(**arrays, least_familiarity=manifest.options["least_familiarity"])
 
-    def classify(self, embeddings: Vectors) -> Taxon:
-        """One embedding, or several (n, dimensions) of the same animal, such as an encounter's."""
+    def classify(self, crops: Sequence[Pixels]) -> Taxon:
+        """One or more crops of the same animal, such as an encounter's."""
+        return self.name(np.array([self.embedder.embed(crop) for crop in crops]))
+
+    def name(self, embeddings: Vectors) -> Taxon:
+        """As `classify`, for what `embedder` has already made of the crops."""
         return self.head.taxon(embeddings, self.lineages, self.sure)
+
+
+def _part(bundle: Bundle, files: dict[str, str]) -> Bundle:
+    return Bundle(bundle.path, bundle.manifest.model_copy(update={"files": files, "task": "embedder"}))

@@ -14,13 +14,11 @@ Floats = NDArray[np.floating]
 Positions = NDArray[np.intp]
 
 LABEL_WEIGHT = 0.1  # added to the cosine of two animals that the detector calls the same
-SAME_SPECIES = 0.44  # least mean likeness between the halves of a group
+SAME_SPECIES = 0.44  # for the general embedder
 # Look-alike species pass that, and show as two tight halves that the detector also tells apart.
 LOOK_ALIKE_RATIO, LOOK_ALIKE_LABEL_GAP, LOOK_ALIKE_SIZE = 0.87, 0.4, 8
-STRAY_SIZE, STRAY_LIKENESS = (
-    2,
-    0.6,
-)  # an odd pose joins a larger group if its neighbours there are this like it
+# An odd pose joins a larger group if its neighbours there are this much more like it than a group must be.
+STRAY_SIZE, STRAY_MARGIN = 2, 0.16
 # A member is a misfit if its neighbours are less like it than this, and this many times as far as is usual.
 MISFIT_LIKENESS, MISFIT_DISTANCE = 0.66, 3
 NEIGHBOURS = 3
@@ -28,11 +26,15 @@ SAMPLE = 2000  # clustering is quadratic, so larger sets are sorted by a sample'
 
 
 def group_by_look(
-    embeddings: Floats, labels: Sequence[str] | None = None, whole: NDArray[np.bool_] | None = None
+    embeddings: Floats,
+    labels: Sequence[str] | None = None,
+    whole: NDArray[np.bool_] | None = None,
+    same: float = SAME_SPECIES,
 ) -> Positions:
     """A group number for each of the unit `embeddings` (n, d); the largest group is 0.
 
     Those that are not `whole`, such as half-hidden animals, found no group: they join one, or get -1.
+    `same` is the least mean likeness between the halves of a group.
     """
     count = len(embeddings)
     kinds, codes = np.unique(labels if labels is not None else [""] * count, return_inverse=True)
@@ -43,21 +45,21 @@ def group_by_look(
     left = np.flatnonzero(whole)
     while len(left):
         sample = left[:: -(-len(left) // SAMPLE)]
-        found = [sample[group] for group in _clusters(vectors[sample], votes[sample])]
-        found, left = _joined(vectors, found, np.setdiff1d(left, sample), SAME_SPECIES)
+        found = [sample[group] for group in _clusters(vectors[sample], votes[sample], same)]
+        found, left = _joined(vectors, found, np.setdiff1d(left, sample), same)
         groups += found
     strays = np.concatenate([np.empty(0, np.intp), *(group for group in groups if len(group) <= STRAY_SIZE)])
-    large, strays = _joined(vectors, [g for g in groups if len(g) > STRAY_SIZE], strays, STRAY_LIKENESS)
+    large, strays = _joined(vectors, [g for g in groups if len(g) > STRAY_SIZE], strays, same + STRAY_MARGIN)
     groups = large + [rest for g in groups if len(g) <= STRAY_SIZE and len(rest := g[np.isin(g, strays)])]
-    groups = _without_misfits(vectors, embeddings, groups)
-    groups, _ = _joined(vectors, groups, np.flatnonzero(~whole), SAME_SPECIES)
+    groups = _without_misfits(vectors, embeddings, groups, same)
+    groups, _ = _joined(vectors, groups, np.flatnonzero(~whole), same)
     numbers = np.full(count, -1, np.intp)
     for number, group in enumerate(sorted(groups, key=lambda group: (-len(group), group.min()))):
         numbers[group] = number
     return numbers
 
 
-def _clusters(vectors: Floats, votes: Floats) -> Iterator[Positions]:
+def _clusters(vectors: Floats, votes: Floats, same: float) -> Iterator[Positions]:
     if len(vectors) == 1:
         yield np.zeros(1, np.intp)
         return
@@ -65,9 +67,7 @@ def _clusters(vectors: Floats, votes: Floats) -> Iterator[Positions]:
     nodes: list[ClusterNode] = [to_tree(linkage(2 - likeness[np.triu_indices(len(vectors), 1)], "average"))]
     while nodes:
         node = nodes.pop()
-        if node.is_leaf() or (
-            2 - node.dist >= SAME_SPECIES and not _holds_look_alikes(node, likeness, votes)
-        ):
+        if node.is_leaf() or (2 - node.dist >= same and not _holds_look_alikes(node, likeness, votes)):
             yield np.array(node.pre_order())
         else:
             nodes += [node.left, node.right]
@@ -85,7 +85,9 @@ def _holds_look_alikes(node: ClusterNode, likeness: Floats, votes: Floats) -> bo
     return bool(2 - node.dist < LOOK_ALIKE_RATIO * min(within) and label_gap > LOOK_ALIKE_LABEL_GAP)
 
 
-def _without_misfits(vectors: Floats, embeddings: Floats, groups: list[Positions]) -> list[Positions]:
+def _without_misfits(
+    vectors: Floats, embeddings: Floats, groups: list[Positions], same: float
+) -> list[Positions]:
     """In a uniform group, such as zebras, a striped antelope is like enough to join and still stands out."""
     groups = list(groups)
     for number in range(len(groups)):
@@ -93,7 +95,7 @@ def _without_misfits(vectors: Floats, embeddings: Floats, groups: list[Positions
         if len(group) > 2 * NEIGHBOURS:
             likeness = _to_neighbours(embeddings, group, group, skip=1)
             odd = (likeness < MISFIT_LIKENESS) & (1 - likeness > MISFIT_DISTANCE * np.median(1 - likeness))
-            others, alone = _joined(vectors, groups[:number] + groups[number + 1 :], group[odd], SAME_SPECIES)
+            others, alone = _joined(vectors, groups[:number] + groups[number + 1 :], group[odd], same)
             groups = [*others[:number], group[~odd], *others[number:], *alone[:, None]]
     return groups
 

@@ -1,8 +1,10 @@
 """Finding a classifier's examples: in class folders, in a table of files, or in labelled boxes."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -13,19 +15,25 @@ from fieldstation.core.formats.labels import TEST, TRAIN, MediaFinder, split_of
 from fieldstation.core.formats.table import column_key, read_table
 from fieldstation.core.photos import PHOTO_SUFFIXES, Pixels, find_media, read_photo
 from fieldstation.core.progress import Report
+from fieldstation.models.bundle import open_bundle
+from fieldstation.models.classify.folders import CROPS_MARK
 from fieldstation.models.classify.taxonomy import Lineage
 from fieldstation.models.detect.crops import crop_of
 from fieldstation.models.detect.detections import ANIMAL
+from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.footage import Examined, Footage
 from fieldstation.models.identify.describe import CROP_SIDE
+from fieldstation.models.insects.sheets import read_sheet
 from fieldstation.models.train.dataset import Dataset, checked_dataset
+from fieldstation.models.train.sites import check_site, site_level, with_site_held_out
 
-CROPS_MARK = ".crops"  # in a folder whose pictures are already cut out
+PictureKind = Literal["photos", "crops", "trays"]
 _NO_ANIMAL = ("", "empty", "blank", "none", "na", "unknown")
 _COLUMNS = {
     "file": ("filename", "file name", "path", "image", "filePath"),
-    "species": ("label", "class", "taxon", "category", "scientificName", "common name"),
+    "species": ("label", "class", "taxon", "category", "scientificName", "common name", "order"),
 }
+_SITE_COLUMNS = {"site": ("location", "station", "trap"), "region": ()}
 
 
 @dataclass(frozen=True)
@@ -33,23 +41,31 @@ class Example:
     crop: Pixels
     lineage: Lineage
     is_test: bool
+    from_above: bool = False  # so it may face any way
 
 
 @dataclass
 class Examples:
-    """Iterates over the crops in `data`, in order of file. What is wrong with any is added to `problems`."""
+    """Iterates over the crops in `data`, in order of file. What is wrong with any is added to `problems`.
+
+    Those of the site or region `hold_out` are test examples.
+    """
 
     data: Path
-    are_crops: bool
+    pictures: PictureKind
     detector: Path | None
     report: Report
+    hold_out: str | None = None
     problems: list[str] = field(default_factory=list)
+    _held: set[Path] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Example]:
         if self.data.suffix.lower() in (".csv", ".tsv", ".txt"):
             return self._cropped(self._from_table(), self.data.parent)
         if labels := read_labels(self.data):
-            return self._from_boxes(checked_dataset(labels, self.data))
+            return self._from_boxes(
+                checked_dataset(with_site_held_out(labels, self.hold_out, self.data), self.data)
+            )
         return self._cropped(self._from_folders(), self.data)
 
     def _from_boxes(self, dataset: Dataset) -> Iterator[Example]:
@@ -65,13 +81,17 @@ class Examples:
         finder = MediaFinder(self.data.parent)
         named: dict[Path, set[str]] = {}
         spelling: dict[str, str] = {}
-        for row in read_table(self.data, _COLUMNS).rows:
+        for row in read_table(self.data, _COLUMNS, _SITE_COLUMNS).rows:
             if (key := column_key(row.text("species"))) not in _NO_ANIMAL:
                 try:
                     path = finder.find(row.text("file"), self.data)
                 except InputError as error:
                     self.problems.append(str(error))
                     continue
+                if self.hold_out and column_key(self.hold_out) in map(
+                    column_key, map(row.text, _SITE_COLUMNS)
+                ):
+                    self._held.add(path)
                 named.setdefault(path, set()).add(spelling.setdefault(key, row.text("species")))
         self.problems += [
             f"{path}: has several species, so it is left out." for path in named if len(named[path]) > 1
@@ -79,14 +99,18 @@ class Examples:
         return {path: tuple(names) for path, names in named.items() if len(names) == 1}
 
     def _from_folders(self) -> dict[Path, Lineage]:
-        lineages = {}
-        for path in find_media(self.data, PHOTO_SUFFIXES):
+        lineages, paths = {}, find_media(self.data, PHOTO_SUFFIXES)
+        site_levels = {site_level(path, self.hold_out, self.data) for path in paths}
+        for path in paths:
             folders = path.relative_to(self.data).parts[:-1]
             if folders and (
                 split_of(self.data / folders[0] / path.name, self.data) != TRAIN
                 or folders[0].casefold() == TRAIN
             ):
-                folders = folders[1:]
+                folders = ("", *folders[1:])
+            folders = tuple(name for level, name in enumerate(folders) if name and level not in site_levels)
+            if not folders and self.pictures == "trays":
+                folders = (re.split(r"[\W\d_]", path.stem)[0].capitalize(),)
             if not folders:
                 self.problems.append(f"{path}: is in no class's folder.")
             elif column_key(folders[-1]) not in _NO_ANIMAL:
@@ -97,17 +121,33 @@ class Examples:
         if len(set(lineages.values())) < 2:
             raise InputError(
                 f"{self.data}: needs examples of two classes or more, as a folder for each or a table of "
-                "file and species. To sort unlabelled footage by look, run `fieldstation label group`. "
+                "file and species. For trays that are named by their order, give --trays. "
+                "To sort unlabelled footage by look, run `fieldstation label group`. "
                 + " ".join(self.problems[:1])
             )
-        files = self._without_copies(lineages, root)
-        whole = not (self.are_crops or (root / CROPS_MARK).exists())
-        for path, crop in self._detected(files) if whole else self._as_they_are(files):
-            yield Example(crop, lineages[path], split_of(path, root) == TEST)
+        if self.hold_out:
+            self._held |= {path for path in lineages if site_level(path, self.hold_out, root) is not None}
+            check_site(self.hold_out, len(self._held), len(lineages), self.data)
+        self._held |= {path for path in lineages if split_of(path, root) == TEST}
+        kind = self._kind(root)
+        crops = self._crops(self._without_copies(lineages), kind)
+        return (Example(crop, lineages[path], path in self._held, kind == "trays") for path, crop in crops)
 
-    def _without_copies(self, lineages: Mapping[Path, Lineage], root: Path) -> list[Path]:
+    def unlabelled(self, folder: Path) -> Iterator[tuple[Path, Pixels]]:
+        """The animals in more pictures of the same kind, each with its file."""
+        if not (files := find_media(folder, PHOTO_SUFFIXES)):
+            raise InputError(f"{folder}: holds no photos.")
+        return self._crops(files, self._kind(folder))
+
+    def _kind(self, root: Path) -> PictureKind:
+        return "crops" if (root / CROPS_MARK).exists() else self.pictures
+
+    def _crops(self, files: list[Path], kind: PictureKind) -> Iterator[tuple[Path, Pixels]]:
+        return {"photos": self._detected, "crops": self._as_they_are, "trays": self._on_trays}[kind](files)
+
+    def _without_copies(self, lineages: Mapping[Path, Lineage]) -> list[Path]:
         first: dict[str, Path] = {}
-        for path in sorted(lineages, key=lambda path: split_of(path, root) != TEST):
+        for path in sorted(lineages, key=lambda path: path not in self._held):
             try:
                 if (twin := first.setdefault(file_hash(path), path)) != path:
                     self.problems.append(f"{path} duplicates {twin}, and is left out.")
@@ -122,6 +162,21 @@ class Examples:
                 yield path, read_photo(path, CROP_SIDE)
             except InputError as error:
                 self.problems.append(str(error))
+
+    def _on_trays(self, files: list[Path]) -> Iterator[tuple[Path, Pixels]]:
+        detector = self.detector and Detector(open_bundle(self.detector, "detector"))
+        for done, path in enumerate(files):
+            self.report("Embedding", done / len(files))
+            try:
+                sheet = read_sheet(path, detector)
+            except InputError as error:
+                self.problems.append(str(error))
+                continue
+            if not sheet.insects:
+                self.problems.append(
+                    f"{path}: " + (f"is {sheet.fault}." if sheet.fault else "has no insects.")
+                )
+            yield from ((path, sheet.crop(insect)) for insect in sheet.insects)
 
     def _detected(self, files: list[Path]) -> Iterator[tuple[Path, Pixels]]:
         """Where no animal is found, the whole picture stands in: it may be a close-up."""

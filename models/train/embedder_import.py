@@ -91,39 +91,70 @@ class _Shrink(torch.nn.Module):
         return planes.round().permute(0, 2, 3, 1).to(torch.uint8)
 
 
-def write_imported(foreign: Foreign, general: Bundle, pictures: Sequence[Pixels], out: Path) -> Bundle:
-    """Quantise on two thirds of `pictures`, check on the rest, and write the bundle."""
+def write_quantised(
+    foreign: Foreign, pictures: Sequence[Pixels], out: Path, task: str = "embedder"
+) -> Bundle:
+    """The network alone. It is quantised on two thirds of `pictures`, and checked on the rest."""
     inputs = [resized(picture, foreign.side, foreign.side)[None] for picture in pictures]
-    checks, calibration = inputs[::3], inputs[1::3] + inputs[2::3]
     manifest = Manifest(
-        task="embedder",
-        layout=LAYOUT,
+        task=task,
+        layout="vector",
         input_height=foreign.side,
         input_width=foreign.side,
-        source=f"{foreign.source} beside {general.manifest.source}",
-        licence=f"{foreign.licence}; {general.manifest.licence}",
+        source=foreign.source,
+        licence=foreign.licence,
     )
-    shrink = export_onnx(_Shrink(general.manifest.input_width), inputs[0])
     with tempfile.TemporaryDirectory() as scratch:
         graph = _from_pixels(foreign, inputs[0], Path(scratch, "trial.onnx"))
-        attends = any(node.op_type == "Softmax" for node in graph.graph.node)
-        alone = write_bundle(
-            graph,
-            Path(scratch, "alone"),
-            manifest,
-            calibration,
-            cosine_with_float(checks),
-            MAX_COSINE_DROP,
-            transformer=attends,
-            retry=True,
-        )
+    attends = any(node.op_type == "Softmax" for node in graph.graph.node)
+    return write_bundle(
+        graph,
+        out,
+        manifest,
+        inputs[1::3] + inputs[2::3],
+        cosine_with_float(inputs[::3]),
+        MAX_COSINE_DROP,
+        transformer=attends,
+        float_nodes=_spiky_nodes(graph) if attends else (),
+        retry=True,
+    )
+
+
+def _spiky_nodes(graph: onnx.ModelProto) -> list[str]:
+    """A transformer's patch embedding, its attention, and the layers that narrow.
+
+    On a plain background a few of their inputs are hundreds of times the rest. In 8 bits they cost a
+    classifier six points, and the built-in scenes do not show it.
+    """
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.graph.initializer}
+
+    def is_spiky(node: onnx.NodeProto) -> bool:
+        weights = shapes.get(node.input[1])
+        if node.op_type == "Conv":
+            return bool(weights and weights[1] == 3)
+        return weights is None or weights[0] > weights[-1]
+
+    return [node.name for node in graph.graph.node if node.op_type in ("Conv", "MatMul") and is_spiky(node)]
+
+
+def write_imported(foreign: Foreign, general: Bundle, pictures: Sequence[Pixels], out: Path) -> Bundle:
+    """Quantise it on `pictures`, join the `general` embedder to it, and write the bundle."""
+    inputs = [resized(picture, foreign.side, foreign.side)[None] for picture in pictures]
+    shrink = export_onnx(_Shrink(general.manifest.input_width), inputs[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        alone = write_quantised(foreign, pictures, Path(scratch, "alone"))
+        both = {
+            "layout": LAYOUT,
+            "source": f"{foreign.source} beside {general.manifest.source}",
+            "licence": f"{foreign.licence}; {general.manifest.licence}",
+        }
 
         def with_body(name: str) -> onnx.ModelProto:
             body = keep_outputs(graft(shrink, onnx.load(general.path / name), outputs_of(shrink)), [1, 2])
             return graft(body, onnx.load(alone.path / name), inputs_of(body))
 
         projection = {PROJECTION: (general.path / PROJECTION).read_bytes()}
-        return write_grafted(with_body, out, alone.manifest, inputs, projection)
+        return write_grafted(with_body, out, alone.manifest.model_copy(update=both), inputs, projection)
 
 
 def _from_pixels(foreign: Foreign, example: Pixels, trial: Path) -> onnx.ModelProto:

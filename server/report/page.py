@@ -21,6 +21,7 @@ from fieldstation.server.coarse import COORDINATE_DECIMALS
 from fieldstation.server.population import plots
 from fieldstation.server.population.default import SurveyEstimate, estimate_survey
 from fieldstation.server.population.survey import Survey
+from fieldstation.server.report.insects import insect_section
 from fieldstation.server.report.summary import STANDING_FAILURES, Summary, summarise
 from fieldstation.server.report.tables import time_text, write_sightings
 from fieldstation.server.store import StationStore
@@ -63,6 +64,7 @@ def write_report(store: StationStore) -> Summary:
         name=store.folder.resolve().name,
         made=f"{datetime.now(UTC):%F %R} UTC by Fieldstation {version('fieldstation')}",
         summary=summary,
+        insects=insect_section(store),
         species=[_species(store, key, surveys[key], estimates[key]) for key in surveys],
         stations=_stations(store, efforts),
         cautions=_cautions(store, efforts),

@@ -9,8 +9,7 @@ from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import Classifier
 from fieldstation.models.classify.learning import fit_head
 from fieldstation.models.classify.taxonomy import read_taxonomy
-from fieldstation.models.defaults import default_embedder
-from fieldstation.models.identify.embedder import Embedder, unit
+from fieldstation.models.identify.embedder import unit
 
 LINEAGES = [("mammals", "cats", "lion"), ("mammals", "cats", "lynx"), ("mammals", "deer", "elk")]
 
@@ -20,7 +19,7 @@ def test_it_backs_off_as_far_as_it_must():
     lion, lynx, elk, stranger = np.eye(32, dtype=np.float32)[:4]
     classes = np.repeat([0, 1, 2], 15)
     vectors = unit(np.array([lion, lynx, elk])[classes] + random.normal(0, 0.15, (45, 32)).astype(np.float32))
-    head = fit_head(vectors, classes, np.arange(45)).head
+    head = fit_head(vectors, classes, np.arange(45), LINEAGES).head
     looks = [lynx, lion + lynx, lynx + elk, lynx + 4 * stranger]
     assert [head.taxon(look, LINEAGES).name for look in looks] == ["lynx", "cats", "unknown", "unknown"]
 
@@ -43,21 +42,18 @@ def test_a_few_crops_teach_it(tmp_path, data, cli):
     photos = {name: find_media(data / "identity" / source / "gallery") for name, source in sources.items()}
     for name, files in photos.items():
         (tmp_path / "examples" / name).mkdir(parents=True)
-        for number, file in enumerate(files[:80:10]):
+        for number, file in enumerate(files[:60:10]):
             shutil.copyfile(file, tmp_path / "examples" / name / f"{number}.jpg")
     (tmp_path / "examples/cat/broken.jpg").write_bytes(b"no")
-    result = cli("train", "classifier", tmp_path / "examples", "--out", tmp_path / "species", "--crops")
-    assert result["validation"]["balanced_accuracy"] > 0.9 and "broken.jpg" in result["problems"][0]
-    embedder, bundle = Embedder(default_embedder()), open_bundle(tmp_path / "species", "classifier")
-    classifier = Classifier(bundle, embedder.space)
-    for name, files in photos.items():
-        assert classifier.classify(embedder.embed(read_photo(files[-1]))).lineage == tuple(name.split("/"))
-    assert (
-        classifier.classify(embedder.embed(read_photo(find_media(data / "insects/orders")[0]))).name
-        == "unknown"
+    result = cli(
+        "train", "classifier", tmp_path / "examples", "--out", tmp_path / "species", "--crops", "--small"
     )
-    with pytest.raises(InputError, match="another embedder"):
-        Classifier(bundle, "other")
+    assert result["validation"]["balanced_accuracy"] > 0.9 and "broken.jpg" in result["problems"][0]
+    bundle = open_bundle(tmp_path / "species", "classifier")
+    classifier = Classifier(bundle)
+    for name, files in photos.items():
+        assert classifier.classify([read_photo(files[-1])]).lineage == tuple(name.split("/"))
+    assert classifier.classify([read_photo(find_media(data / "insects/orders")[0])]).is_novel
 
     rows = [
         f"{file.relative_to(tmp_path)},{'ab'[n % 2]}"
@@ -65,7 +61,14 @@ def test_a_few_crops_teach_it(tmp_path, data, cli):
     ]
     (tmp_path / "random.csv").write_text("\n".join(["file,species", *rows]))
     refusal = cli(
-        "train", "classifier", tmp_path / "random.csv", "--out", bundle.path, "--crops", refused=True
+        "train",
+        "classifier",
+        tmp_path / "random.csv",
+        "--out",
+        bundle.path,
+        "--crops",
+        "--small",
+        refused=True,
     )
     assert "balanced accuracy is" in refusal and open_bundle(bundle.path) == bundle
 
@@ -85,4 +88,7 @@ def test_unlabelled_footage_is_grouped_by_look(tmp_path, data, cli):
         {file.name.split("-")[1] for file in (tmp_path / "groups" / group).iterdir()} for group in groups
     ]
     assert sorted(map(sorted, kinds)) == [["cat"], ["zebra"]]
-    assert cli("train", "classifier", tmp_path / "groups", "--out", tmp_path / "b")["examples"] == groups
+    assert (
+        cli("train", "classifier", tmp_path / "groups", "--out", tmp_path / "b", "--small")["examples"]
+        == groups
+    )

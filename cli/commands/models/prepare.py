@@ -10,7 +10,7 @@ def register(commands: Commands) -> None:
 
 
 def _prepare(_: argparse.Namespace) -> Result:
-    from fieldstation.models.defaults import default_detector, default_embedder
+    from fieldstation.models.defaults import default_backbone, default_detector, default_embedder
     from fieldstation.models.runtime import best_trial
 
     return {
@@ -20,5 +20,5 @@ def _prepare(_: argparse.Namespace) -> Result:
             "hash": bundle.hash,
             **{name: best_trial(bundle)[name] for name in ("engine", "precision", "cpu_ms")},
         }
-        for bundle in (default_detector(), default_embedder())
+        for bundle in (default_detector(), default_embedder(), default_backbone(small=True))
     }

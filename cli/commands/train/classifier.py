@@ -13,10 +13,25 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
     parser.add_argument("--taxonomy", type=Path, metavar="CSV", help="each class's genus, family and so on")
-    parser.add_argument("--crops", action="store_true", help="each picture is already one animal, cut out")
-    parser.add_argument("--model", type=Path, metavar="BUNDLE", help="the embedder to use")
-    parser.add_argument("--detector", type=Path, metavar="BUNDLE", help="the detector that finds each animal")
+    add_picture_options(parser, "photos")
+    parser.add_argument("--unlabelled", type=Path, metavar="DIR", help="more such pictures, to pseudo-label")
+    parser.add_argument("--hold-out", metavar="SITE", help="a site or region to score on and not learn from")
+    parser.add_argument("--model", type=Path, metavar="BUNDLE", help="an embedder to use as the backbone")
     parser.add_argument("--minutes", type=float, help="has no effect here: fitting takes seconds")
+
+
+def add_picture_options(parser: argparse.ArgumentParser, default: str) -> None:
+    kinds = parser.add_mutually_exclusive_group()
+    for kind, meaning in {
+        "photos": "each picture is a photo with one animal to find",
+        "crops": "each picture is already one animal, cut out",
+        "trays": "each picture is a tray, card or sheet of many insects",
+    }.items():
+        words = meaning + " (default)" * (kind == default)
+        kinds.add_argument(f"--{kind}", dest="pictures", action="store_const", const=kind, help=words)
+    parser.set_defaults(pictures=default)
+    parser.add_argument("--detector", type=Path, metavar="BUNDLE", help="the detector that finds each animal")
+    parser.add_argument("--small", action="store_true", help="a quicker, less accurate backbone, for devices")
 
 
 def _run(args: argparse.Namespace) -> Result:
@@ -26,7 +41,10 @@ def _run(args: argparse.Namespace) -> Result:
         args.data,
         args.out,
         taxonomy=args.taxonomy,
-        crops=args.crops,
+        pictures=args.pictures,
+        unlabelled=args.unlabelled,
+        hold_out=args.hold_out,
+        small=args.small,
         embedder=args.model,
         detector=args.detector,
     )

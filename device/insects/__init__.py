@@ -1,0 +1,1 @@
+"""The insect trap profile."""

@@ -1,0 +1,232 @@
+"""From pictures to records: each insect once, measured, weighed and named."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import short_hash
+from fieldstation.core.insects import Insect, InsectConfusion, InsectPicture, picture_of
+from fieldstation.core.parallel import ordered_map
+from fieldstation.core.photos import Pixels, encode_jpeg
+from fieldstation.device.insects.settings import CountSettings
+from fieldstation.device.trap.card import Shot, wall_time
+from fieldstation.models.bundle import open_bundle
+from fieldstation.models.classify.classifier import Classifier
+from fieldstation.models.defaults import default_backbone
+from fieldstation.models.detect.detector import Detector
+from fieldstation.models.engines import usable_cores
+from fieldstation.models.identify.embedder import Embedder, Vectors
+from fieldstation.models.insects.biomass import PUBLISHED, Size, allometry_for, read_weighed
+from fieldstation.models.insects.blobs import Blob
+from fieldstation.models.insects.drawing import annotated
+from fieldstation.models.insects.series import Series, view_of
+from fieldstation.models.insects.sheets import Sheet, pixel_count, read_sheet
+
+CROP_SIDE = 224
+MEASURED_AT = (1, 3, 9)  # an insect's size is the median of its first so many whole views
+MOST_AT_ONCE, MOST_SHARED_PIXELS = 4, 8_000_000  # a larger picture is taken alone, to bound the memory
+_TIME_IN_NAME = re.compile(r"(?<!\d)(20\d\d)-?(\d\d)-?(\d\d)[-_T ]?(\d\d)[-_:.]?(\d\d)[-_:.]?(\d\d)?")
+
+
+@dataclass
+class Followed:
+    """An insect that may be seen again. `number` is its place among its card's arrivals."""
+
+    record: Insect
+    number: int
+    sizes: list[tuple[float, float]] = field(default_factory=list)  # length and area, in the file's pixels
+
+
+@dataclass
+class Memory:
+    """All that a device must keep from one picture to the next."""
+
+    series: Series = field(default_factory=Series)
+    followed: dict[str, Followed] = field(default_factory=dict)
+    trap: str = ""
+    taken: datetime | None = None
+    numbered: int = 0
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One picture. `insects` are those that are new or better known, each with its crop."""
+
+    key: str
+    picture: InsectPicture
+    present: list[str] = field(default_factory=list)  # keys
+    insects: dict[str, tuple[Insect, Pixels]] = field(default_factory=dict)
+    draw: Callable[[int], bytes] | None = None  # the annotated JPEG, with this long side at most
+
+
+def in_order(shots: Iterable[Shot]) -> list[Shot]:
+    """By trap, time and name. A photo with no clock takes the time that its name holds, if any."""
+
+    def timed(shot: Shot) -> Shot:
+        if shot.taken is None and (found := _TIME_IN_NAME.search(shot.path.name)):
+            with suppress(ValueError):
+                return replace(shot, taken=datetime(*map(int, found.groups("0"))))  # type: ignore[arg-type]
+        return shot
+
+    def place(shot: Shot) -> tuple[str, datetime, str]:
+        return _natural(shot.camera), wall_time(shot), _natural(shot.name)
+
+    return sorted(map(timed, shots), key=place)
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+class InsectPipeline:
+    def __init__(self, settings: CountSettings, memory: Memory | None = None) -> None:
+        self.settings, self.memory = settings, memory or Memory()
+        threads = settings.threads or usable_cores()
+        self._at_once = min(threads, MOST_AT_ONCE)
+        self._detector = self.classifier = self._embedder = None
+        if settings.detector:
+            self._detector = Detector(open_bundle(settings.detector, "detector"), threads, self._at_once)
+        if settings.classifier:
+            self.classifier = Classifier(open_bundle(settings.classifier, "classifier"), threads)
+            self._embedder = self.classifier.embedder
+        elif settings.morphospecies:
+            self._embedder = Embedder(default_backbone(small=True), threads)
+        self._equations = read_weighed(settings.weighed, self._sizes_in) if settings.weighed else PUBLISHED
+        models = (model and model.bundle.hash for model in (self._detector, self.classifier, self._embedder))
+        measuring = (
+            settings.px_per_mm,
+            settings.least_length_px,
+            settings.series,
+            sorted(self._equations.items()),
+        )
+        self._settings_hash = short_hash(*models, *measuring)
+
+    def confusion(self) -> dict[str, InsectConfusion]:
+        """The classifier's record by its key, if there is a classifier."""
+        if self.classifier is None:
+            return {}
+        manifest = self.classifier.bundle.manifest
+        record = InsectConfusion(classes=manifest.classes, counts=manifest.options["confusion"])
+        return {self.classifier.bundle.hash: record}
+
+    def process(self, shots: Sequence[Shot]) -> Iterator[Counted]:
+        """`shots` must be `in_order`. `memory` is up to date as each picture is given."""
+        alone = self._at_once == 1 or any(pixel_count(shot.path) > MOST_SHARED_PIXELS for shot in shots)
+        sheets = map(self._read, shots) if alone else ordered_map(self._read, shots, self._at_once)
+        return map(self._count, shots, sheets)
+
+    def _read(self, shot: Shot) -> Sheet | str:
+        try:
+            return read_sheet(shot.path, self._detector, self.settings.least_length_px)
+        except InputError as error:
+            return str(error).removeprefix(f"{shot.path}: ")
+
+    def _sizes_in(self, path: Path) -> list[Size]:
+        sheet, scale = (
+            read_sheet(path, self._detector, self.settings.least_length_px),
+            self.settings.px_per_mm,
+        )
+        if sheet.fault or not scale:
+            raise InputError(f"{path}: its insects cannot be measured: it is {sheet.fault}.")
+        return [_size(insect, sheet.zoom / scale) for insect in sheet.insects]
+
+    def _count(self, shot: Shot, sheet: Sheet | str) -> Counted:
+        key = shot.key or short_hash(shot.name)
+        about: dict[str, Any] = {"trap": shot.camera, "path": shot.name, "taken": shot.taken}
+        about["settings"] = self._settings_hash
+        if isinstance(sheet, str):
+            return Counted(key, InsectPicture(**about, flag=sheet))
+        if sheet.fault:
+            return Counted(key, InsectPicture(**about, flag=sheet.fault), draw=_drawing(sheet, [], []))
+        keys, card_changed = self._link(key, shot, sheet)
+        insects = {
+            own: (record, sheet.crop(blob))
+            for own, blob in zip(keys, sheet.insects, strict=True)
+            if (record := self._follow(own, blob, sheet))
+        }
+        are_new, followed = [picture_of(own) == key for own in keys], self.memory.followed
+        labels = [" ".join([str(followed[own].number), *followed[own].record.lineage[-1:]]) for own in keys]
+        about |= {"card": self.memory.series.card, "card_changed": card_changed}
+        picture = InsectPicture(**about, present=len(keys), arrivals=sum(are_new))
+        return Counted(key, picture, keys, insects, _drawing(sheet, labels, are_new))
+
+    def _link(self, key: str, shot: Shot, sheet: Sheet) -> tuple[list[str], bool]:
+        """Each insect's key, and whether a time-lapse has a new card."""
+        memory, kind = self.memory, self.settings.series
+        if kind == "separate":
+            memory.series = Series()
+        series, same_trap = memory.series, shot.camera == memory.trap
+        # Folders may be days of one card, so another folder's insects are still compared.
+        series.is_time_lapse = same_trap and (series.is_time_lapse or kind == "time-lapse")
+        taken = shot.taken and wall_time(shot)
+        gap_s = (taken - memory.taken).total_seconds() if taken and memory.taken else None
+        views = [view_of(insect, sheet.pixels, sheet.ground) for insect in sheet.insects]
+        keys = series.add(key, views, max(sheet.pixels.shape), gap_s)
+        remembered = [*series.residents, *(series.earlier[1] if series.earlier else ())]
+        memory.followed = {
+            one.key: memory.followed[one.key] for one in remembered if one.key in memory.followed
+        }
+        memory.trap, memory.taken = shot.camera, taken
+        memory.numbered *= series.card != key
+        return keys, series.card == key and series.is_time_lapse
+
+    def _follow(self, key: str, blob: Blob, sheet: Sheet) -> Insect | None:
+        """The insect's record, if it is new or this view has changed it."""
+        size, whole = _size(blob, sheet.zoom), not blob.body.is_cut(sheet.pixels)
+        if (followed := self.memory.followed.get(key)) is None:
+            self.memory.numbered += 1
+            box = np.round(np.array(blob.box) / np.tile(sheet.pixels.shape[1::-1], 2), 4).tolist()
+            record = Insect(box=box, length_px=0, area_px=0)
+            followed = self.memory.followed[key] = Followed(record, self.memory.numbered)
+        elif not whole or len(followed.sizes) >= MEASURED_AT[-1]:
+            return None
+        found = {} if followed.sizes else self._named(sheet.crop(blob))
+        followed.sizes += [size] * whole
+        if whole and len(followed.sizes) not in MEASURED_AT:
+            return None
+        record = followed.record.model_copy(update=found)
+        followed.record = self._measured(record, *np.median(followed.sizes or [size], axis=0).tolist())
+        return followed.record
+
+    def _measured(self, record: Insect, length_px: float, area_px: float) -> Insect:
+        measures = {"length_px": round(length_px, 1), "area_px": round(area_px, 1)}
+        if scale := self.settings.px_per_mm:
+            equation = allometry_for(record.lineage, self._equations)
+            mass_mg = equation.mass_mg((length_px / scale, area_px / scale**2))
+            measures |= {"length_mm": round(length_px / scale, 3), "mass_mg": float(f"{mass_mg:.4g}")}
+            measures["mass_error"] = round(equation.error, 3)
+        return record.model_copy(update=measures)
+
+    def _named(self, crop: Pixels) -> dict[str, Any]:
+        if self._embedder is None:
+            return {}
+        embedding = self._embedder.embed(crop)
+        named = {"lineage": [], "probability": 0, "likeliest": [], "look": "", "space": ""}
+        if self.classifier and not (taxon := self.classifier.name(embedding)).is_novel:
+            named |= {"lineage": list(taxon.lineage), "probability": round(taxon.probability, 3)}
+            return named | {"likeliest": list(taxon.likeliest), "classifier": self.classifier.bundle.hash}
+        return named | {"look": _packed(embedding), "space": self._embedder.space}
+
+
+def crop_jpeg(crop: Pixels) -> bytes:
+    return encode_jpeg(crop, 90, CROP_SIDE)
+
+
+def _size(insect: Blob, zoom: float) -> Size:
+    return insect.body.length * zoom, insect.body.area * zoom**2
+
+
+def _packed(embedding: Vectors) -> str:
+    return base64.b64encode((127 * embedding / np.abs(embedding).max()).round().astype(np.int8)).decode()
+
+
+def _drawing(sheet: Sheet, labels: list[str], are_new: list[bool]) -> Callable[[int], bytes]:
+    return lambda long_side: encode_jpeg(annotated(sheet, labels, are_new, long_side), 80)

@@ -1,0 +1,1 @@
+"""Finding, measuring and following insects on cards, trays and sheets."""

@@ -1,0 +1,1 @@
+"""Abundance, biomass and diversity, from what insect traps sent."""

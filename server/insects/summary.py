@@ -1,0 +1,167 @@
+"""A catch's abundance, biomass, diversity and arrivals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from fieldstation.core.insects import Insect, InsectPicture
+from fieldstation.server.insects.catch import NOVEL, Catch, Lineage
+from fieldstation.server.insects.correction import Floats, corrected_counts
+from fieldstation.server.insects.diversity import Diversity, diversity_of
+from fieldstation.server.population.results import Z95, Parameter
+
+STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
+MOST_STEPS = 60
+
+
+@dataclass(frozen=True)
+class TaxonTotal:
+    """A taxon at any rank, with all below it.
+
+    Attributes:
+        count: The insects that were surely named so.
+        corrected: The insects that are likely to be so, by each one's likeliest class and the confusion.
+        diversity: Among the classes or morphospecies below it, if there are several.
+        example: The key of one of its insects.
+    """
+
+    taxon: str
+    lineage: Lineage
+    count: int
+    corrected: Parameter | None
+    biomass_mg: Parameter | None
+    diversity: Diversity | None
+    example: str | None
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """In steps of `step_s` from `start`, by the cameras' own clocks. None where no picture was counted."""
+
+    start: datetime
+    step_s: int
+    counts: list[int | None]
+    card_changes: list[datetime]
+
+
+@dataclass(frozen=True)
+class CatchSummary:
+    """`pictures` includes the `flagged`. There is a biomass only if every insect has a mass."""
+
+    pictures: int
+    flagged: dict[str, str]  # by file
+    cards: int
+    insects: int
+    biomass_mg: Parameter | None
+    taxa: list[TaxonTotal]
+    diversity: Diversity | None
+    arrivals: Arrivals | None
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def summarise(catch: Catch, trap: str | None = None) -> CatchSummary:
+    """Of one trap, or of all."""
+    pictures = {key: one for key, one in catch.pictures.items() if trap in (None, one.trap)}
+    keys = [key for picture in pictures for key in catch.arrivals(picture)]
+    # For diversity each insect needs a narrowest taxon, so an unsure one takes its likeliest.
+    finest = Counter(
+        tuple(insect.likeliest) or catch.lineages[key]
+        for key in keys
+        if (insect := catch.insects[key]).likeliest or insect.look
+    )
+    return CatchSummary(
+        len(pictures),
+        {one.path: one.flag for one in pictures.values() if one.flag},
+        len({one.card for one in pictures.values() if not one.flag}),
+        len(keys),
+        biomass_of([catch.insects[key] for key in keys]),
+        _taxa(catch, keys, finest),
+        diversity_of(list(finest.values())),
+        _arrivals(list(pictures.values())),
+    )
+
+
+def biomass_of(insects: Sequence[Insect]) -> Parameter | None:
+    """The interval is the equations' own error, which no number of insects averages away."""
+    if not insects or any(insect.mass_mg is None for insect in insects):
+        return None
+    masses, errors = np.array([(insect.mass_mg, insect.mass_error) for insect in insects], float).T
+    low, high = (float(masses @ np.exp(side * Z95 * errors)) for side in (-1, 1))
+    return Parameter(float(masses.sum()), float(masses @ errors), low, high)
+
+
+def _groups(lineage: Lineage) -> list[Lineage]:
+    return [lineage[:depth] for depth in range(1, len(lineage) + 1)]
+
+
+def _taxa(catch: Catch, keys: Sequence[str], finest: Counter[Lineage]) -> list[TaxonTotal]:
+    """Each group comes before its members, and the commonest first."""
+    members, below = defaultdict(list[str]), defaultdict(list[int])
+    for key in keys:
+        for group in _groups(catch.lineages[key]):
+            members[group].append(key)
+    for lineage, count in finest.items():
+        for group in _groups(lineage):
+            below[group].append(count)
+    corrected = _corrected(catch, keys)
+    counts = {group: len(members[group]) for group in {*members, *below}}
+    return [
+        TaxonTotal(
+            group[-1],
+            group,
+            counts[group],
+            corrected.get(group),
+            biomass_of([catch.insects[key] for key in members[group]]),
+            diversity_of(below[group]) if len(below[group]) > 1 else None,
+            max(members[group], key=lambda key: _clarity(catch.insects[key]), default=None),
+        )
+        for group in sorted(
+            counts, key=lambda group: [(up == (NOVEL,), -counts[up], up) for up in _groups(group)]
+        )
+    ]
+
+
+def _clarity(insect: Insect) -> tuple[float, float]:
+    return round(insect.probability, 1), insect.area_px
+
+
+def _corrected(catch: Catch, keys: Sequence[str]) -> dict[Lineage, Parameter]:
+    given = defaultdict(Counter[Lineage])
+    for insect in map(catch.insects.__getitem__, keys):
+        if insect.likeliest:
+            given[insect.classifier][tuple(insect.likeliest)] += 1
+    if given.keys() - catch.confusions.keys():
+        return {}
+    sums: dict[Lineage, Floats] = {}
+    for classifier, counts in given.items():
+        draws = corrected_counts({one[-1]: n for one, n in counts.items()}, catch.confusions[classifier])
+        for lineage in counts:
+            for group in _groups(lineage):
+                sums[group] = sums.get(group, 0) + draws[lineage[-1]]
+    limits = {group: np.percentile(draws, [2.5, 97.5]).tolist() for group, draws in sums.items()}
+    return {
+        group: Parameter(best := float(draws[0]), float(draws.std()), min(low, best), max(high, best))
+        for group, draws in sums.items()
+        for low, high in [limits[group]]
+    }
+
+
+def _arrivals(pictures: Sequence[InsectPicture]) -> Arrivals | None:
+    timed = [(one.taken.replace(tzinfo=None), one) for one in pictures if one.taken and not one.flag]
+    if len(timed) < 2:
+        return None
+    times = sorted(time for time, _ in timed)
+    usual_gap_s = float(np.median(np.diff([(time - times[0]).total_seconds() for time in times])))
+    least_s = max((times[-1] - times[0]).total_seconds() / MOST_STEPS, 0.9 * usual_gap_s)
+    step = timedelta(seconds=next((step_s for step_s in STEPS_S if step_s >= least_s), STEPS_S[-1]))
+    start = times[0] - (times[0] - datetime.min) % step
+    counts: list[int | None] = [None] * ((times[-1] - start) // step + 1)
+    for time, picture in timed:
+        counts[(time - start) // step] = (counts[(time - start) // step] or 0) + picture.arrivals
+    return Arrivals(start, int(step.total_seconds()), counts, [t for t, one in timed if one.card_changed])

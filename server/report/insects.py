@@ -1,0 +1,53 @@
+"""The report's section on insect traps, and insects.csv."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.insects import Insect, InsectPicture
+from fieldstation.core.photos import decode_jpeg, encode_jpeg
+from fieldstation.server.insects.catch import Catch, station_catch, stored_picture
+from fieldstation.server.insects.charts import catch_charts
+from fieldstation.server.insects.summary import summarise
+from fieldstation.server.insects.tables import write_insects
+from fieldstation.server.store import StationStore
+
+INSECTS = "insects.csv"
+# So that the page stays small enough to send. insects.csv has everything.
+MAX_TAXA, MAX_TRAPS, MAX_PICTURES, MAX_FLAGGED = 80, 50, 6, 100
+CROP_SIDE, PICTURE_SIDE = 96, 1000
+
+
+def insect_section(store: StationStore) -> dict[str, Any] | None:
+    """What insects.html shows; None for a station with no insect traps. Writes insects.csv."""
+    catch = station_catch(store)
+    if not catch.pictures:
+        return None
+    write_insects(catch, store.folder / INSECTS)
+    summary, traps = summarise(catch), catch.traps[:MAX_TRAPS]
+    busiest = sorted(catch.pictures, key=lambda key: -catch.pictures[key].arrivals)[:MAX_PICTURES]
+    return {
+        "summary": summary,
+        "taxa": [
+            (taxon, taxon.example and _image(store, catch, Insect.kind, taxon.example, CROP_SIDE))
+            for taxon in summary.taxa[:MAX_TAXA]
+        ],
+        "traps": {trap: summarise(catch, trap) for trap in traps} if len(traps) > 1 else {},
+        "charts": catch_charts(summary),
+        "pictures": [
+            (catch.pictures[key], image)
+            for key in busiest
+            if (image := _image(store, catch, InsectPicture.kind, key, PICTURE_SIDE))
+        ],
+        "flagged": {"count": len(summary.flagged), "rows": list(summary.flagged.items())[:MAX_FLAGGED]},
+    }
+
+
+def _image(store: StationStore, catch: Catch, kind: str, key: str, side: int) -> str | None:
+    """A data URL."""
+    with suppress(InputError):
+        if jpeg := stored_picture(store, catch, kind, key):
+            small = encode_jpeg(decode_jpeg(jpeg), 75, side)
+            return f"data:image/jpeg;base64,{base64.b64encode(small).decode()}"
+    return None

@@ -1,0 +1,83 @@
+"""Insect traps: totals by taxon, diversity, charts and annotated pictures."""
+
+from functools import lru_cache
+from typing import Literal
+
+from fastapi import APIRouter, HTTPException, Response
+
+from fieldstation.core.insects import Insect, InsectConfusion, InsectPicture
+from fieldstation.core.photos import decode_jpeg
+from fieldstation.server.insects.catch import Catch, station_catch, stored_picture
+from fieldstation.server.insects.charts import catch_charts
+from fieldstation.server.insects.summary import CatchSummary, summarise
+from fieldstation.server.store import StationStore
+from fieldstation.server.web.cards import no_picture, picture
+from fieldstation.server.web.site import Json, Offset, Viewer
+
+router = APIRouter(tags=["insects"])
+
+PICTURES_AT_ONCE, MOST_TAXA = 12, 500
+_KINDS = {"pictures": InsectPicture.kind, "crops": Insect.kind}
+
+
+def _version(store: StationStore) -> int:
+    kinds = (*_KINDS.values(), InsectConfusion.kind)
+    return store.value("SELECT max(id) FROM entries WHERE kind IN (?, ?, ?)", *kinds) or 0
+
+
+@lru_cache(1)
+def _catch(store: StationStore, version: int) -> Catch:
+    return station_catch(store)
+
+
+@lru_cache(16)
+def _summary(store: StationStore, version: int, trap: str | None) -> CatchSummary:
+    return summarise(_catch(store, version), trap)
+
+
+@router.get("/insects")
+def totals(visit: Viewer, trap: str | None = None) -> Json:
+    """What one trap caught, or all: counts, biomass and diversity, with the first 500 taxa."""
+    version = _version(visit.store)
+    summary = _summary(visit.store, version, trap)
+    plain = summary.as_dict()
+    return plain | {
+        "taxa": plain["taxa"][:MOST_TAXA],
+        "flagged": len(summary.flagged),
+        "traps": _catch(visit.store, version).traps,
+        "charts": list(catch_charts(summary)),
+        "version": version,
+    }
+
+
+@router.get("/insects/chart", response_class=Response)
+def insect_chart(visit: Viewer, title: str, trap: str | None = None) -> Response:
+    """One of those charts, as SVG."""
+    if (svg := catch_charts(_summary(visit.store, _version(visit.store), trap)).get(title)) is None:
+        raise HTTPException(404, f"There is no chart '{title}'.")
+    return Response(svg, media_type="image/svg+xml")
+
+
+@router.get("/insects/pictures")
+def insect_pictures(
+    visit: Viewer, trap: str | None = None, flagged: bool = False, offset: Offset = 0
+) -> Json:
+    """Those with a new insect, a new card or a flag; the last to be counted come first."""
+    catch = _catch(visit.store, _version(visit.store))
+    chosen = [
+        (key, one)
+        for key, one in reversed(catch.pictures.items())
+        if trap in (None, one.trap) and (one.flag if flagged else one.is_news(key))
+    ]
+    page = chosen[offset : offset + PICTURES_AT_ONCE]
+    return {
+        "total": len(chosen),
+        "pictures": [one.model_dump(mode="json") | {"key": key} for key, one in page],
+    }
+
+
+@router.get("/insects/{shelf}/image", response_class=Response)
+def insect_image(visit: Viewer, shelf: Literal["pictures", "crops"], key: str) -> Response:
+    """An annotated picture, or one insect."""
+    jpeg = stored_picture(visit.store, _catch(visit.store, _version(visit.store)), _KINDS[shelf], key)
+    return picture(decode_jpeg(jpeg)) if jpeg else no_picture()

@@ -1,0 +1,135 @@
+"""Counting the insects on cards, trays and sheets."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.files import short_hash, write_atomically
+from fieldstation.core.insects import InsectPicture
+from fieldstation.core.outputs import check_result_files
+from fieldstation.core.photos import OWN_FOLDER_MARK, is_video
+from fieldstation.core.progress import notice, progress
+from fieldstation.device.insects.pipeline import Counted, InsectPipeline, crop_jpeg, in_order
+from fieldstation.device.insects.profile import card_of, put_picture
+from fieldstation.device.insects.settings import CountSettings
+from fieldstation.device.store import DeviceStore
+from fieldstation.device.trap.archive import open_archive
+from fieldstation.device.trap.card import Shot
+from fieldstation.device.trap.index import read_files
+from fieldstation.models.classify.folders import CROPS_MARK, check_crops_folder, folder_name
+from fieldstation.server.insects.catch import Catch
+from fieldstation.server.insects.summary import CatchSummary, summarise
+from fieldstation.server.insects.tables import write_counts, write_insects
+from fieldstation.server.store import StationStore
+from fieldstation.workflows.carry import carry
+
+__all__ = ["CountSettings", "count"]
+
+DEVICE = "local-insects"
+ANNOTATED_SIDE = 3000
+_ANNOTATED_MARK = b"annotated insects"
+
+
+def count(
+    images: Path | str,
+    out: Path | str,
+    settings: CountSettings | None = None,
+    *,
+    insects: Path | None = None,
+    annotated: Path | None = None,
+    crops: Path | None = None,
+    station: Path | None = None,
+) -> CatchSummary:
+    """Write a row for each picture and taxon to `out`, and return the totals. The images are only read.
+
+    An insect is counted in the picture where it is first seen. `insects` is a table with a row for each;
+    `annotated` and `crops` are folders for the outlined pictures, and for each taxon's insects. A `station`
+    also gets the results, for its report and web app.
+    """
+    out, settings = Path(out), settings or CountSettings()
+    check_result_files([out, insects], [Path(images), settings.weighed])
+    if annotated:
+        _check_annotated_folder(annotated)
+    if crops:
+        check_crops_folder(crops, Path(images))
+    shots, copies = _shots(Path(images), settings)
+    pipeline = InsectPipeline(settings)
+    if annotated:
+        write_atomically(annotated / OWN_FOLDER_MARK, _ANNOTATED_MARK)
+    catch, present, jpegs = Catch(confusions=pipeline.confusion()), {}, {}
+    with ExitStack() as stack:
+        device = station and DeviceStore(station / DEVICE)
+        if device:
+            stack.enter_context(FileLock(device.folder / "device.lock"))
+
+        def keep(counted: Counted) -> None:
+            picture = catch.pictures[counted.key] = counted.picture
+            present[counted.key] = counted.present
+            for key, (insect, crop) in counted.insects.items():
+                catch.insects[key] = insect
+                jpegs[key] = crop_jpeg(crop) if crops or station else b""
+            if picture.flag:
+                notice(f"{picture.path}: not counted: {picture.flag}")
+            if annotated and counted.draw:
+                name = picture.path if picture.path.lower().endswith(".jpg") else f"{picture.path}.jpg"
+                write_atomically(annotated / name, counted.draw(ANNOTATED_SIDE))
+            if device:
+                put_picture(device, counted)
+
+        # Through `map`, so that no picture is held while the next is read.
+        for _ in progress(map(keep, pipeline.process(shots)), "Counting", len(shots)):
+            pass
+        if station and device:
+            _add_to_station(catch, jpegs, device, StationStore(station))
+    catch.pictures |= copies
+    write_counts(catch, present, out)
+    if insects:
+        write_insects(catch, insects)
+    if crops:
+        _write_crops(catch, jpegs, crops)
+    return summarise(catch)
+
+
+def _shots(images: Path, settings: CountSettings) -> tuple[list[Shot], dict[str, InsectPicture]]:
+    """The pictures to count, and records that flag those which are copies."""
+    archive = open_archive(images)
+    card, files = card_of(archive.root, settings), [one for one in archive.files if not is_video(one.path)]
+    if not files:
+        raise InputError(f"{images}: holds only videos. Insects are counted in photos and scans.")
+    shots: dict[str, Shot] = {}
+    copies = {}
+    for shot in in_order(card.shot(one.file, one.clock, one.key or "") for one in read_files(files, True)):
+        if (first := shots.setdefault(shot.key or shot.name, shot)) is not shot:
+            flag = f"a copy of {first.name}"
+            copies[short_hash(shot.name)] = InsectPicture(trap=shot.camera, path=shot.name, flag=flag)
+    return list(shots.values()), copies
+
+
+def _add_to_station(
+    catch: Catch, jpegs: dict[str, bytes], device: DeviceStore, station: StationStore
+) -> None:
+    from fieldstation.server.report.page import write_report  # only this needs the [server] extra
+
+    with device.transaction():
+        for key, record in (*catch.confusions.items(), *catch.insects.items()):
+            device.put(key, record, jpegs.get(key))
+    carry(device, station, DEVICE)
+    write_report(station)
+
+
+def _check_annotated_folder(folder: Path) -> None:
+    """Only our own annotated pictures may be written over: they have the same names as the user's."""
+    mark = folder / OWN_FOLDER_MARK
+    is_ours = mark.is_file() and mark.read_bytes() == _ANNOTATED_MARK
+    if not is_ours and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder}: is not empty. Choose a new folder for the annotated pictures.")
+
+
+def _write_crops(catch: Catch, jpegs: dict[str, bytes], folder: Path) -> None:
+    for picture, about in catch.pictures.items():
+        for number, key in enumerate(catch.arrivals(picture), 1):
+            name = f"{folder_name(Path(about.path).stem)}-{picture[:6]}-{number}.jpg"
+            write_atomically(folder.joinpath(*map(folder_name, catch.lineages[key]), name), jpegs[key])
+    write_atomically(folder / CROPS_MARK, b"")
