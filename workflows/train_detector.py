@@ -13,6 +13,7 @@ from fieldstation.models.train.dataset import checked_dataset
 from fieldstation.models.train.fitting import Budget
 from fieldstation.models.train.scenes import Cutout
 from fieldstation.models.train.self_labelling import self_label, with_footage
+from fieldstation.models.train.sites import with_site_held_out
 
 DEFAULT_MINUTES = 15.0
 
@@ -25,6 +26,7 @@ def train_detector(
     footage: Path | None = None,
     scene: Scene = "trap",
     model: Path | None = None,
+    hold_out: str | None = None,
     steps: int | None = None,
     progress: Report | None = None,
 ) -> dict[str, Any]:
@@ -34,7 +36,7 @@ def train_detector(
     the way that suits `scene`, by `model` or the general detector. `footage` is labelled likewise, and added
     to the labels in `data`. Learning takes `minutes`, or `steps` if given. `progress(stage, share)` is called
     about once a second and may raise to stop; the same call then resumes. Raises `GateRefusal`, and leaves
-    `out` as it was, if the model is not good enough.
+    `out` as it was, if the model is not good enough. The site or region `hold_out` is only scored.
     """
     data, out, report = Path(data), Path(out), progress or stage_notices()
     budget = Budget(minutes, steps)
@@ -47,8 +49,8 @@ def train_detector(
         frames = Footage(data, scene, model)
         notice(f"{data} holds no boxes, so its footage will be model-labelled.")
         labels, cutouts = self_label(frames, "animal", report)
-    dataset = checked_dataset(given or labels, data)
+    dataset = checked_dataset(with_site_held_out(given or labels, hold_out, data), data)
     if footage:
         dataset, cutouts = with_footage(dataset, Footage(Path(footage), scene, model), report)
-    figures = detector.train_detector(dataset, out, budget, report, cutouts)
+    figures = detector.train_detector(dataset, out, budget, report, cutouts, scene == "insects")
     return {"labels": "given" if given else "model-labelled", **figures}

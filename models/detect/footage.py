@@ -22,13 +22,15 @@ from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.watcher import StationWatcher
 from fieldstation.models.detect.zoom import TiledDetector
 from fieldstation.models.engines import usable_cores
+from fieldstation.models.insects.finder import find_insects
+from fieldstation.models.insects.ground import survey_ground
 
-Scene = Literal["trap", "arena", "air"]
+Scene = Literal["trap", "arena", "air", "insects"]
 
 RUN_FRAMES = 10
 VIDEO_STEP_S = 0.5
 # Frames examined, at most. A frame from the air takes many tiles.
-MOST_FRAMES = {"trap": 1500, "arena": 600, "air": 150}
+MOST_FRAMES = {"trap": 1500, "arena": 600, "air": 150, "insects": 300}
 _BACKGROUND_SAMPLES = 25
 
 
@@ -70,7 +72,7 @@ class Footage:
         self._scene, self._most_frames = scene, most_frames or MOST_FRAMES[scene]
         self.problems: list[str] = []
         self._detector = None
-        if scene != "arena" or model:
+        if scene in ("trap", "air") or model:
             self._detector = Detector(
                 default_detector(model), streams=usable_cores() if scene == "trap" else 1
             )
@@ -110,8 +112,9 @@ class Footage:
             while run := list(islice(stills, RUN_FRAMES)):
                 yield len(run), run.copy
         else:
-            for start in range(0, len(files), RUN_FRAMES):
-                paths = files[start : start + RUN_FRAMES]
+            length = 1 if self._scene == "insects" else RUN_FRAMES  # one card tells nothing of the next
+            for start in range(0, len(files), length):
+                paths = files[start : start + length]
                 yield len(paths), partial(self._photos, paths)
 
     def _photos(self, paths: Sequence[Path]) -> list[Still]:
@@ -126,6 +129,8 @@ class Footage:
         return stills
 
     def _examiner(self, files: Sequence[Path]) -> Callable[[list[Still]], list[Examined]]:
+        if self._scene == "insects":
+            return lambda stills: [Examined(still, _insects(self._detector, still)) for still in stills]
         if self._detector is None:
             if is_video(files[0]):
                 samples = [frame.pixels for frame in sample_frames(files[0], _BACKGROUND_SAMPLES)]
@@ -154,6 +159,15 @@ def _watched(watcher: StationWatcher, stills: list[Still]) -> list[Examined]:
     frames = [still.pixels for still in stills]
     first = list(ordered_map(watcher.detector.detect, frames, usable_cores()))
     return list(map(Examined, stills, *watcher.examine(frames, first)))
+
+
+def _insects(detector: Detector | None, still: Still) -> Detections:
+    if detector:
+        return detector.detect(still.pixels)
+    boxes = [insect.box for insect in find_insects(survey_ground(still.pixels))]
+    return Detections.of(
+        boxes, np.ones(len(boxes)), np.full(len(boxes), ANIMAL), np.full(len(boxes), UNNAMED)
+    )
 
 
 def _against_background(

@@ -15,6 +15,7 @@ def register(commands: Commands) -> None:
     )
     add_training_options(parser, minutes=15)
     parser.add_argument("--footage", type=Path, metavar="MEDIA", help="also learn from this, model-labelled")
+    parser.add_argument("--hold-out", metavar="SITE", help="a site or region to score on and not learn from")
     add_footage_options(parser)
 
 
@@ -29,7 +30,7 @@ def add_training_options(parser: argparse.ArgumentParser, minutes: float) -> Non
 def add_footage_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scene",
-        choices=["trap", "arena", "air"],
+        choices=["trap", "arena", "air", "insects"],
         default="trap",
         help="of unlabelled footage (default: trap)",
     )
@@ -46,5 +47,6 @@ def _run(args: argparse.Namespace) -> Result:
         footage=args.footage,
         scene=args.scene,
         model=args.model,
+        hold_out=args.hold_out,
         steps=args.steps,
     )
