@@ -10,16 +10,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, Field
+from pydantic import AfterValidator, AwareDatetime, Field
 
+from fieldstation.core.names import UNIDENTIFIED, plain_name
 from fieldstation.core.records import Body, Box, Deployment, Share
 
 Kind = Literal["animal", "human", "vehicle", "blank", "unknown", "unclassified"]
 Cells = dict[str, Any]
-Label = Annotated[str, Field(max_length=500)]
+Label = Annotated[str, Field(max_length=500), AfterValidator(plain_name)]
+Individual = Annotated[Label, AfterValidator(lambda name: "" if UNIDENTIFIED.fullmatch(name) else name)]
 Index = Annotated[int, Field(ge=0, lt=1 << 31)]
 
 MAX_SOURCE_BYTES = 2 << 30
+UNTITLED = "Camera-trap survey"  # not the station's folder, which is often named after its place
 WHOLE_PICTURE: Box = (0, 0, 1, 1)
 _NO_SPECIES: dict[str, Kind] = {
     **dict.fromkeys(("human", "humans", "person", "people", "homo sapiens", "homo", "hunter"), "human"),
@@ -88,7 +91,7 @@ class Observation(Kept):
     count: Annotated[int, Field(ge=1)] = 1
     by_person: bool = True  # who gave the kind and species
     who: str = ""
-    individual: Label = ""
+    individual: Individual = ""
     match: Share | None = None  # that a program's `individual` is right; None for a person's
     flank: Literal["left", "right"] | None = None
     partial: bool = False
@@ -119,20 +122,21 @@ class Event(Body):
 
     def table_rows(self) -> list[Observation]:
         """For a table of animals: the rows that came from such a table, or else each animal once."""
-        return [one for one in self.observations if one.source or (one.is_animal and one.level == "event")]
+        rows = [one for one in self.observations if one.source or (one.is_animal and one.level == "event")]
+        told = {key for one in rows for key in one.sightings}
+        return rows + [one for one in self.observations if not told.issuperset(one.sightings)]
 
     def by_file(self) -> list[tuple[File, list[Observation]]]:
-        """A file with no observation of its own has the event's."""
+        """A file with no sure observation of its own has the event's."""
         own: dict[str, list[Observation]] = {file.id: [] for file in self.files}
         shared = [one for one in self.observations if one.level == "event"]
         for one in self.observations:
             if one.level == "media" and one.files:
                 own[one.files[0]].append(one)
-        return [
-            (file, own[file.id] or [one for one in shared if not one.files or file.id in one.files])
-            for file in self.files
-            if file.path
-        ]
+        for name, seen in own.items():
+            if not any(one.sure for one in seen):
+                seen += [one for one in shared if not one.files or name in one.files]
+        return [(file, own[file.id]) for file in self.files if file.path]
 
 
 class About(Body):
@@ -153,7 +157,6 @@ Item = About | Setup | File | Observation
 class Dataset:
     """What a writer is given. It may go through `events` once, and counts what it cannot hold."""
 
-    title: str
     setups: dict[str, Setup]
     events: Iterable[Event]
     species: list[str]
@@ -187,7 +190,7 @@ def row_for(item: Written, cells_of: Callable[[Written], Cells]) -> Cells:
 
 def classified(label: str) -> Cells:
     """The `kind` and `species` in a format that has one label for both."""
-    kind = _NO_SPECIES.get(label.casefold().replace("_", " ").strip())
+    kind = _NO_SPECIES.get(plain_name(label.casefold().replace("_", " ")))
     return {"kind": kind} if kind else {"kind": "animal", "species": label}
 
 

@@ -25,12 +25,8 @@ MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREADABLE_SUFFIXES
 MAX_PHOTO_BYTES = 1 << 30
 # What Pillow raises for a damaged file.
 UNREADABLE_PHOTO = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    OverflowError,
-    struct.error,
-    Image.DecompressionBombError,
+    *(OSError, ValueError, SyntaxError, LookupError, TypeError, OverflowError),
+    *(struct.error, Image.DecompressionBombError),
 )
 # A folder that holds this file is our own output, so its crops are not the user's media.
 OWN_FOLDER_MARK = ".fieldstation"

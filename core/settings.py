@@ -1,6 +1,7 @@
 """Strict settings, read from TOML."""
 
 import difflib
+import os
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,9 +32,10 @@ Group = TypeVar("Group", bound=Settings)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 
 
@@ -62,7 +64,7 @@ def explain(error: ValidationError) -> str:
 
 def _anchored(value: Any, folder: Path) -> Any:
     if isinstance(value, Path):
-        return folder / value.expanduser()
+        return folder / os.path.expanduser(value)  # which, unlike Path's, leaves an unknown user's as it is
     if isinstance(value, Settings):
         return value.model_copy(update={name: _anchored(field, folder) for name, field in value})
     if isinstance(value, list):

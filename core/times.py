@@ -33,6 +33,14 @@ def parse_time(text: str, day_first: bool = False) -> datetime:
     return moment if moment.year < 9999 else moment.replace(year=9996)
 
 
+def clock_time(reading: str | None) -> datetime | None:
+    """A camera's reading. One that is no date, as from a clock that was never set, is no time."""
+    try:
+        return parse_time(reading) if reading else None
+    except ValueError:
+        return None
+
+
 def _typed(text: str, day_first: bool) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text)

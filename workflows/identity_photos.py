@@ -10,7 +10,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.core.formats.camera_clock import read_clock
 from fieldstation.core.formats.table import read_table
 from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_SUFFIXES, find_media
-from fieldstation.core.times import parse_time, parse_times
+from fieldstation.core.times import clock_time, parse_times
 
 ENCOUNTER_GAP = timedelta(minutes=30)
 _SIDES = re.compile(r"(left|right|l|r|front|back)([ _-]?(side|flank))?", re.IGNORECASE)
@@ -74,22 +74,20 @@ def _with_clocks(crops: list[CropFile]) -> list[CropFile]:
 
 
 def _taken_at(path: Path) -> datetime | None:
-    try:
-        return parse_time(clock).replace(tzinfo=None) if (clock := read_clock(path)) else None
-    except ValueError:
-        return None
+    taken = clock_time(read_clock(path))
+    return taken and taken.replace(tzinfo=None)
 
 
 def _with_table(crops: list[CropFile], path: Path) -> list[CropFile]:
     optional = {"encounter": ["event"], "time": ["date", "day", "timestamp", "datetime"], "video": ["clip"]}
     table = read_table(path, {"file": ["filename", "path", "photo", "image"]}, optional)
     rows = {row.text("file").replace("\\", "/").removeprefix("./"): row for row in table.rows}
-    times = parse_times({f"{path}, line {r.line}": r.text("time") for r in rows.values() if r.text("time")})
+    times = parse_times({r.where: r.text("time") for r in rows.values() if r.given("time")})
     filled = []
     for crop in crops:
         if (row := rows.get(crop.name)) is None:
             raise InputError(f"{path}: has no row for {crop.name}. Give each file's path below the folder.")
-        time = times.get(f"{path}, line {row.line}")
+        time = times.get(row.where)
         video = row.text("video")
         encounter = row.text("encounter") or video or crop.encounter
         day = f"{time:%F}" if time else crop.day

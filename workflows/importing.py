@@ -131,7 +131,7 @@ class _Reading:
     def _take(self, item: Item) -> None:
         if isinstance(item, Observation):
             self.counts["observations"] += self.stage.add_observation(item)
-            self._species.add(item.species or item.group)
+            self._species.add(item.species or item.group if item.kind == "animal" else "")
         elif isinstance(item, File):
             self.counts["files"] += self.stage.add_file(item) and bool(item.path)
             self._shared = shared_folders(self._shared, item.path) if item.path else self._shared
@@ -234,7 +234,7 @@ class _Storing:
             own = self._import.is_own(had) and not (had and deployment != event.deployment)
             if had and not own:
                 had = replace(had, format=None)
-            time = file.time or (had and had.taken)
+            time = file.time or (had.taken if had else None)
             key = had.key if had else content or name_key(deployment, file.name, time, file.id)
             if own and not self._is_first_with(key):  # the source lists a copy as a file of its own
                 key, had = short_hash(key, file.id), None

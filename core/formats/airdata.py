@@ -11,6 +11,7 @@ from fieldstation.core.formats.table import Row, read_table, write_table
 from fieldstation.core.times import parse_times
 
 _FOOT_M = 0.3048
+_LATEST_S = 1e10  # room for Unix time
 _ALIASES = {
     "time_ms": ["time(millisecond)"],
     "clock": ["datetime(utc)"],
@@ -46,7 +47,7 @@ def read_flight_table(path: Path) -> FlightLog:
             fix = None
         # The last cell of a row that was cut off may have lost digits.
         cut_off = row is table.rows[-1] and len(row.cells) < len(table.header)
-        if fix is None or not isfinite(fix.time_s) or (cut_off and len(row.cells) <= last_needed + 1):
+        if fix is None or not abs(fix.time_s) < _LATEST_S or (cut_off and len(row.cells) <= last_needed + 1):
             readings.append(None)
             continue
         if began is None and row.text("clock"):

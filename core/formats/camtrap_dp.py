@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import (
     About,
     Cells,
@@ -27,9 +27,10 @@ from fieldstation.core.exchange import (
     tagged,
 )
 from fieldstation.core.formats.camtrap_metadata import TABLES, Contents, package_metadata
-from fieldstation.core.formats.sources import MALFORMED, Sheet, cause_of, file_in, read_setups
+from fieldstation.core.formats.sources import Sheet, cause_of, file_in, read_setups
 from fieldstation.core.formats.table import writing_table
 from fieldstation.core.formats.text import read_json, read_text
+from fieldstation.core.names import plain_name
 
 MAX_EXTRA_FILE_BYTES = 16 << 20
 _COLUMNS = {
@@ -114,7 +115,7 @@ def _sheet(paths: dict[str, Path], table: str, required: tuple[str, ...], dated:
 
 
 def _listed(cells: Cells, deployments: set[str]) -> Cells:
-    if cells["deploymentID"] not in deployments:
+    if plain_name(cells["deploymentID"]) not in deployments:
         raise ValueError(f"the deployment '{cells['deploymentID']}' is not in the table of deployments")
     return cells
 
@@ -228,7 +229,7 @@ def _holdable(data: Dataset, event: Event) -> tuple[list[File], list[Observation
 
 def _stamp(moment: datetime | None) -> str | None:
     """A time with no known zone is the camera's reading, marked as UTC."""
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).isoformat(timespec="seconds")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat(timespec="seconds") if moment else None
 
 
 def _setup_cells(setup: Setup) -> Cells:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from fieldstation.core.exchange import Cells, Dataset, Kept, Setup
+from fieldstation.core.exchange import UNTITLED, Cells, Dataset, Kept, Setup
 
 TABLES = ("deployments", "media", "observations")
 _STANDARD = "https://raw.githubusercontent.com/tdwg/camtrap-dp/1.0.2"
@@ -48,7 +48,7 @@ def package_metadata(data: Dataset, contents: Contents) -> Cells:
 
 def _computed(data: Dataset, contents: Contents, imported: Cells) -> Cells:
     project = {
-        "title": data.title,
+        "title": UNTITLED,
         "samplingDesign": "opportunistic",  # the one that claims least
         "captureMethod": ["activityDetection"],
         **_object(imported.get("project")),
@@ -57,7 +57,7 @@ def _computed(data: Dataset, contents: Contents, imported: Cells) -> Cells:
     }
     taxa = {str(taxon.get("scientificName")): taxon for taxon in _objects(imported.get("taxonomic"))}
     return {
-        "title": data.title,
+        "title": UNTITLED,
         "contributors": [{"title": "Unnamed", "role": "contributor"}],
         "sources": [{"title": "Fieldstation", "version": version("fieldstation")}],
         **imported,

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import (
     About,
     Cells,
@@ -23,13 +22,10 @@ from fieldstation.core.exchange import (
     tagged,
 )
 from fieldstation.core.files import short_hash
-from fieldstation.core.formats.camera_clock import read_clock
-from fieldstation.core.formats.photo_tags import Tag, read_tags
-from fieldstation.core.formats.sources import MALFORMED, Sheet, cause_of, read_setups
+from fieldstation.core.formats.camtrapr_photos import tagged_photos
+from fieldstation.core.formats.sources import Sheet, cause_of, read_setups
 from fieldstation.core.formats.table import column_key, write_table
-from fieldstation.core.photos import find_media
-from fieldstation.core.progress import progress
-from fieldstation.core.times import Dates, parse_time
+from fieldstation.core.times import Dates
 
 STATIONS = "camtraps.csv"
 _DELTAS = {"delta.time.secs": 1, "delta.time.mins": 60, "delta.time.hours": 3600, "delta.time.days": 86400}
@@ -47,16 +43,6 @@ _OPTIONAL = {
     "Tags": (),
 }
 _STATION_COLUMNS = ("Station", "latitude", "longitude", "Setup_date", "Retrieval_date", "timezone")
-# As imageRename leaves a name: station, perhaps camera, date and time.
-_RENAMED = re.compile(r"(.+?)__(?:.+__)?(\d{4}-\d\d-\d\d)__(\d\d)-(\d\d)-(\d\d)")
-_CAMERA_FOLDER = re.compile(r"DCIM|\d{3}\w{5}|cam(era)?[\W_]*(\d+|[a-z])", re.IGNORECASE)
-_TAG_COLUMNS = {
-    "species": "Species",
-    "individual": "Individual",
-    "individualid": "Individual",
-    "count": "Count",
-    "sex": "Sex",
-}
 
 
 def read_camtrapr(path: Path) -> Iterator[Item]:
@@ -76,7 +62,15 @@ def read_camtrapr(path: Path) -> Iterator[Item]:
         yield from sheet.items(lambda cells, _: _record(cells, _time(sheet, cells)))
         columns["records"] = sheet.columns
     else:
-        yield from _photos(folder, columns.setdefault("records", []))
+        names: dict[str, None] = {}
+        for photo in tagged_photos(folder):
+            place = _where_cells(photo.station, photo.path, photo.taken)
+            if photo.failure:
+                yield File(id=photo.path, path=photo.path, deployment=photo.station, failure=photo.failure)
+            for row in photo.rows:
+                names |= dict.fromkeys(row)
+                yield from _record({name: cell for name, cell in (place | row).items() if cell}, photo.taken)
+        columns["records"] = list(names)
     yield About(columns=columns)
 
 
@@ -138,86 +132,6 @@ def _record(cells: Cells, taken: datetime | None) -> Iterator[Item]:
     )
 
 
-def _photos(root: Path, columns: list[str]) -> Iterator[Item]:
-    """Species are in the tags or, if no photo has such a tag, in the names of the folders."""
-    if not (paths := find_media(root)):
-        raise InputError(f"{root}: there is no record table in this folder, and there are no photos.")
-    tags: dict[Path, list[Tag] | str] = {}
-    for path in progress(paths, "Reading tags"):
-        try:
-            tags[path] = read_tags(path)
-        except InputError as error:
-            tags[path] = str(error).removeprefix(f"{path}: ")
-    by_tag = any(
-        column_key(tag[0]) == "species" for own in tags.values() if isinstance(own, list) for tag in own
-    )
-    for path, own in tags.items():
-        name = PurePosixPath(path.relative_to(root).as_posix().encode(errors="backslashreplace").decode())
-        folders, renamed = name.parts[:-1], _RENAMED.match(name.name)
-        station = renamed[1] if renamed else folders[0] if folders else root.resolve().name
-        if isinstance(own, str):
-            yield File(id=str(name), path=str(name), deployment=station, failure=own)
-            continue
-        if not by_tag and folders and folders[-1] != station and not _CAMERA_FOLDER.fullmatch(folders[-1]):
-            own = [*own, ("Species", folders[-1])]
-        taken = _taken(path, renamed)
-        try:
-            for cells in _tagged_rows(own):
-                cells = _where_cells(station, str(name), taken) | cells
-                columns.extend(cells.keys() - {*columns})
-                yield from _record({key: cell for key, cell in cells.items() if cell}, taken)
-        except MALFORMED as error:
-            yield File(
-                id=str(name), path=str(name), deployment=station, failure=f"its tags: {cause_of(error)}"
-            )
-
-
-def _taken(path: Path, renamed: re.Match[str] | None) -> datetime | None:
-    for text in (read_clock(path), renamed and renamed.expand(r"\2 \3:\4:\5")):
-        with suppress(ValueError):
-            return parse_time(text or "")
-    return None
-
-
-def _tagged_rows(tags: list[Tag]) -> Iterator[Cells]:
-    """A row for each species, or each individual of a lone species. Tags do not say which goes with which."""
-    values: dict[str, list[str]] = {}
-    for group, value in tags:
-        values.setdefault(_TAG_COLUMNS.get(column_key(group), f"metadata_{group}"), []).append(value)
-    species, individuals = values.pop("Species", [""]), values.pop("Individual", [""])
-    if len(species) > 1:
-        values["metadata_individuals"], individuals = individuals, [""]
-    if (
-        len(species) * len(individuals) > 1
-        or not "".join(counts := values.get("Count", [])).isdecimal()
-        or len(counts) > 1
-    ):
-        values["metadata_counts"] = values.pop("Count", [])
-    others = {name: "_&_".join(listed) for name, listed in values.items() if any(listed)}
-    for name in species:
-        for individual in individuals:
-            yield {"Species": name or ("animal" if individual else ""), "Individual": individual, **others}
-
-
-def tags_of(seen: list[Observation]) -> list[Tag]:
-    """For camtrapR's `metadataSpeciesTag = "Species"` and `metadataIDTag = "individual"`."""
-    sure = [one for one in seen if one.sure and one.kind not in ("blank", "unclassified")]
-    kept = [
-        (name.removeprefix("metadata_"), value)
-        for one in sure
-        for name, cell in one.source.items()
-        if name.startswith("metadata_") and column_key(name.removeprefix("metadata_")) not in _TAG_COLUMNS
-        for value in cell.split("_&_")
-    ]
-    return [
-        *(("Species", label_of(one)) for one in sure),
-        *(("individual", one.individual) for one in sure if one.individual),
-        *(("Sex", one.sex) for one in sure if one.sex),
-        *(("Count", str(one.count)) for one in sure if one.count > 1),
-        *kept,
-    ]
-
-
 def write_camtrapr(data: Dataset, path: Path) -> None:
     """Write the record table to `path`, and camtraps.csv beside it."""
     header = data.header("records", [*_REQUIRED, *_OPTIONAL])
@@ -276,7 +190,7 @@ def _station_cells(setup: Setup) -> Cells:
     def day(moment: datetime | None, ends: bool) -> str | None:
         """A bare date for whole days, of which the last is included."""
         if moment is None or moment.time() != time():
-            return moment and f"{moment:%F %T}"
+            return f"{moment:%F %T}" if moment else None
         return f"{moment - timedelta(days=ends):%F}"
 
     offset = None if setup.utc_offset_s is None else abs(setup.utc_offset_s) // 60

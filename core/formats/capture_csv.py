@@ -67,6 +67,10 @@ def read_wide(path: Path) -> Histories:
         raise InputError(f"{path}: there are no capture histories below the header.")
     others = unclaimed(table, _NAMED)
     if "ch" in table.positions:
+        if all(re.fullmatch(r"[01]+\.0", row.text("ch")) for row in rows):
+            raise rows[0].error(
+                "the histories were saved as numbers, which drops leading zeros. Save them as text."
+            )
         marks = history_marks(rows, [row.text("ch").lstrip("'") for row in rows])
         occasions, values = [], np.where(marks == ".", np.nan, marks == "1")
     else:
@@ -83,7 +87,7 @@ def read_wide(path: Path) -> Histories:
         raise rows[int((frequencies % 1).argmax())].error("freq must be a whole number.")
     removed = np.array([row.text("removed").casefold() in ("1", "true", "yes") for row in rows])
     removed |= (values < 0).any(axis=1)
-    names = tuple(row.text("animal") for row in rows) if "animal" in table.positions else ()
+    names = tuple(row.name("animal") for row in rows) if "animal" in table.positions else ()
     covariates = covariate_columns(rows, [name for name in others if name not in occasions])
     return repeated(path, Histories(abs(values) > 0, effort, removed, covariates, names), frequencies)
 

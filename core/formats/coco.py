@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.formats.labels import (
     LabelledPicture,
     Labels,
@@ -18,9 +18,9 @@ from fieldstation.core.formats.labels import (
     split_of,
 )
 from fieldstation.core.formats.text import read_json
+from fieldstation.core.names import plain_name
 
 _NO_ANIMAL = frozenset({"empty", "blank"})
-_MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 
 def read_coco(path: Path, root: Path, finder: MediaFinder) -> Labels | None:
@@ -29,7 +29,9 @@ def read_coco(path: Path, root: Path, finder: MediaFinder) -> Labels | None:
     if not isinstance(document, dict) or not {"images", "annotations"} <= document.keys():
         return None
     try:
-        names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+        names = {
+            str(category["id"]): plain_name(str(category["name"])) for category in document["categories"]
+        }
         skeleton: dict[str, Any] = next((c for c in document["categories"] if c.get("keypoints")), {})
         labels = Labels(
             parts=list(map(str, skeleton.get("keypoints", []))),
@@ -41,7 +43,7 @@ def read_coco(path: Path, root: Path, finder: MediaFinder) -> Labels | None:
         images = [
             (image, str(image["file_name"]), by_image[str(image["id"])]) for image in document["images"]
         ]
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise InputError(f"{path}: not laid out as COCO labels ({error!r}).") from None
     split = split_of(path, root)
     for image, name, annotations in images:
@@ -50,13 +52,13 @@ def read_coco(path: Path, root: Path, finder: MediaFinder) -> Labels | None:
             labels.pictures.append(_picture(photo, image, annotations, names, len(labels.parts), split))
         except InputError as error:
             labels.problems.append(str(error))
-        except _MALFORMED as error:
+        except MALFORMED as error:
             labels.problems.append(f"{path}: an annotation of {name} is malformed ({error!r}).")
     return labels
 
 
 def _edges(pairs: list[list[int]]) -> list[tuple[int, int]]:
-    first = 0 if any(0 in pair for pair in pairs) else 1  # COCO counts from 1; some tools do not
+    first = 0 if any(0 in map(int, pair) for pair in pairs) else 1  # COCO counts from 1; some tools do not
     return [(int(start) - first, int(end) - first) for start, end in pairs]
 
 
@@ -66,7 +68,8 @@ def _picture(
     width, height = photo_size(path)
     # Camera-trap sets are often handed out shrunk, with boxes still in the full size's pixels.
     scale = np.array(
-        [width / (image.get("width") or width), height / (image.get("height") or height)], np.float32
+        [width / float(image.get("width") or width), height / float(image.get("height") or height)],
+        np.float32,
     )
     if abs(scale[0] / scale[1] - 1) > 0.02:
         raise InputError(

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import (
+    UNTITLED,
     About,
     Cells,
     Dataset,
@@ -25,7 +26,6 @@ from fieldstation.core.exchange import (
     sides_of,
 )
 from fieldstation.core.formats.sources import (
-    MALFORMED,
     by_id,
     cause_of,
     entries,
@@ -72,6 +72,8 @@ def read_coco_camera_traps(path: Path) -> Iterator[Item]:
         if file not in sizes:
             raise ValueError(f"there is no image '{file}'")
         facts = classified(name) | marked(annotation)
+        if facts["group"]:
+            facts["species"] = ""
         one = Observation(
             id=_text(annotation.get("id")) or f"{file}#{json.dumps(annotation)}",
             files=(file,),
@@ -82,7 +84,7 @@ def read_coco_camera_traps(path: Path) -> Iterator[Item]:
             else None,
             score=annotation.get("score"),
             source=annotation | {"category_id": name},  # two files may number them differently
-            **facts | ({"species": ""} if facts["group"] else {}),
+            **facts,
         )
         return [one]
 
@@ -115,8 +117,8 @@ def _time(dates: Dates, text: str) -> datetime | None:
 def write_coco_camera_traps(data: Dataset, path: Path) -> None:
     """The format lets a set add fields: ours are `individual`, `count`, `score` and the marks."""
     made = datetime.now(UTC)
-    info = {"version": "1.0", "description": data.title, "year": made.year, "date_created": f"{made:%F %T}"}
-    head = {"info": info, "categories": []} | (data.sources[0].source if data.sources else {})
+    info = {"version": "1.0", "description": UNTITLED, "year": made.year, "date_created": f"{made:%F %T}"}
+    head: Cells = {"info": info, "categories": []} | (data.sources[0].source if data.sources else {})
     categories = list(head.pop("categories"))
     listed = {str(category["id"]): str(category["name"]) for category in categories}
     theirs = [str(category["name"]) for about in data.sources for category in about.source["categories"]]

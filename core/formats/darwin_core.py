@@ -1,6 +1,7 @@
 """Darwin Core occurrences: an archive with meta.xml, as GBIF takes and gives them, or a plain table."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import (
     MAX_SOURCE_BYTES,
     About,
@@ -24,7 +25,7 @@ from fieldstation.core.exchange import (
     row_for,
 )
 from fieldstation.core.files import short_hash
-from fieldstation.core.formats.sources import MALFORMED, Places, Sheet, cause_of, file_in
+from fieldstation.core.formats.sources import Places, Sheet, cause_of, file_in
 from fieldstation.core.formats.table import LongTable, write_table
 from fieldstation.core.formats.text import read_text, read_xml
 
@@ -110,6 +111,8 @@ def _items(sheet: Sheet, places: Places, cells: Cells, line: int) -> Iterator[It
     absent = get("occurrenceStatus", "").lower() == "absent" or count == 0
     # GBIF adds the author to a name, and gives the plain one as `species`.
     facts = {"kind": "blank"} if absent else classified(get("species") or get("scientificName", ""))
+    if not (start or files or "scientificName" in cells):  # such as a note below the table
+        facts = {"kind": "unclassified"}
     yield from files
     yield Observation(
         id=get("occurrenceID") or f"line {line}",
@@ -119,7 +122,7 @@ def _items(sheet: Sheet, places: Places, cells: Cells, line: int) -> Iterator[It
         event=get("eventID", ""),
         start=start,
         end=end,
-        count=count or 1,
+        count=math.ceil(count) or 1,
         who=get("identifiedBy", ""),
         individual=get("organismID") or get("individualID", ""),
         sex=get("sex", ""),
@@ -197,7 +200,7 @@ def _rows(data: Dataset, event: Event) -> Iterator[Cells]:
     paths = {file.id: file.path for file in event.files if file.path}
 
     def cells_of(one: Observation) -> Cells:
-        cells = {
+        cells: Cells = {
             "occurrenceID": one.id,
             "basisOfRecord": "MachineObservation",
             "occurrenceStatus": "present" if one.kind != "blank" else "absent",

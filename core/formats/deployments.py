@@ -1,6 +1,5 @@
 """The deployments table: where each camera stood, and when. Camtrap DP's columns, or plainer names."""
 
-import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, timezone
 from pathlib import Path
@@ -9,13 +8,14 @@ from pydantic import ValidationError
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.table import Row, read_table
+from fieldstation.core.names import plain_name
 from fieldstation.core.records import Deployment
 from fieldstation.core.settings import explain
 from fieldstation.core.times import parse_times, parse_zone
 
 OPEN_ENDED_YEAR = 2999  # as people write for a camera that is still out
-REQUIRED = {"deploymentID": ("deployment", "station", "stationID", "site", "camera", "cameraID", "folder")}
-OPTIONAL = {
+_REQUIRED = {"deploymentID": ("deployment", "station", "stationID", "site", "camera", "cameraID", "folder")}
+_OPTIONAL = {
     "latitude": ("lat", "decimalLatitude"),
     "longitude": ("lon", "long", "lng", "decimalLongitude"),
     "deploymentStart": ("start", "startDate", "setup", "setupDate", "from"),
@@ -40,8 +40,7 @@ class Deployments:
 
 def deployment_rows(path: Path) -> list[tuple[Row, Deployment]]:
     """Each row of the table, and what it says."""
-    rows = read_table(path, REQUIRED, OPTIONAL).rows
-    rows = [row for row in rows if _key(row.text("deploymentID")) not in ("total", "totals")]
+    rows = read_table(path, _REQUIRED, _OPTIONAL).rows
     if not rows:
         raise InputError(f"{path}: there are no deployments under the header.")
     columns = ("deploymentStart", "deploymentEnd")
@@ -67,8 +66,7 @@ def read_deployments(path: Path) -> Deployments:
 
 
 def _key(name: str) -> str:
-    """A Mac spells accents in folder names otherwise than a spreadsheet does."""
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    return plain_name(name).casefold().replace("\\", "/")
 
 
 def _where(row: Row, column: str) -> str:
@@ -77,7 +75,7 @@ def _where(row: Row, column: str) -> str:
 
 def _places(rows: list[Row]) -> list[str]:
     """Each row's place. A pair of cameras shares one."""
-    places = [row.given("locationID") or row.text("deploymentID") for row in rows]
+    places = [plain_name(row.given("locationID") or row.text("deploymentID")) for row in rows]
     spelling: dict[str, str] = {}
     places = [spelling.setdefault(place.casefold(), place) for place in places]
     for index, row in enumerate(rows):
@@ -110,7 +108,7 @@ def _deployment(row: Row, place: str, start: datetime | None, end: datetime | No
         raise row.error("the deployment ends before it starts.")
     try:
         return Deployment(
-            name=row.text("deploymentID"),
+            name=row.name("deploymentID"),
             place=place,
             latitude=latitude,
             longitude=longitude,

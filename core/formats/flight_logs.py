@@ -1,5 +1,6 @@
 """Any flight log, by the ending of its name."""
 
+from collections import Counter
 from dataclasses import replace
 from math import isfinite
 from pathlib import Path
@@ -9,7 +10,6 @@ from fieldstation.core.flight import Fix, FlightLog, flight_log
 from fieldstation.core.formats.airdata import read_flight_table
 from fieldstation.core.formats.dji_srt import Order, read_dji_srt
 from fieldstation.core.formats.geotag import read_geotag
-from fieldstation.core.formats.text import MAX_TEXT_BYTES
 from fieldstation.core.photos import PHOTO_SUFFIXES, find_media
 
 # In order of preference for the log beside a video.
@@ -22,11 +22,9 @@ def read_flight_log(path: Path, order: Order | None = None) -> FlightLog:
     suffix = path.suffix.lower()
     if not path.is_file() or suffix in PHOTO_SUFFIXES:
         return _read_photos(path)
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB.")
     if suffix == ".srt":
         return read_dji_srt(path, order)
-    if suffix in (".csv", ".tsv"):
+    if suffix in (".csv", ".tsv", ".xlsx"):
         return read_flight_table(path)
     if suffix == ".tlog":
         from fieldstation.core.formats.mavlink import read_tlog
@@ -55,12 +53,11 @@ def _read_photos(root: Path) -> FlightLog:
             notes.append(str(error))
             readings.append(None)
     first_s = min((fix.time_s for fix in readings if fix and isfinite(fix.time_s)), default=0.0)
-    taken: set[float] = set()
+    taken: Counter[float] = Counter()
     for index, fix in enumerate(readings):
         if fix:
             time_s = fix.time_s - first_s if isfinite(fix.time_s) else 0.0
-            while time_s in taken:  # the camera's clock counts whole seconds
-                time_s = round(time_s + 0.001, 3)
-            taken.add(time_s)
-            readings[index] = replace(fix, time_s=time_s)
+            # The camera's clock counts whole seconds.
+            readings[index] = replace(fix, time_s=round(time_s + taken[time_s] / 1000, 3))
+            taken[time_s] += 1
     return flight_log(root, "photo geotags", readings, notes)

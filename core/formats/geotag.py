@@ -13,6 +13,7 @@ from PIL.ExifTags import GPS, IFD, Base
 from fieldstation.core.errors import InputError
 from fieldstation.core.flight import FULL_FRAME_DIAGONAL_MM, Fix
 from fieldstation.core.photos import UNREADABLE_PHOTO
+from fieldstation.core.times import clock_time
 
 # XMP holds a value either as an attribute or as an element.
 _XMP = re.compile(r"(?:drone-dji|drone-parrot|Camera):(\w+)\s*(?:=\s*[\"']|>)\s*([-+]?\d+(?:\.\d+)?)")
@@ -89,7 +90,4 @@ def _clock(exif: dict[int, Any]) -> datetime | None:
     stamp, zone = (
         str(exif.get(tag, "")).strip("\0 :") for tag in (Base.DateTimeOriginal, Base.OffsetTimeOriginal)
     )
-    try:
-        return datetime.fromisoformat(stamp.replace(":", "-", 2) + zone)
-    except ValueError:
-        return None
+    return clock_time(stamp + zone)

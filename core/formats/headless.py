@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row
+from fieldstation.core.formats.fields import COMMENT
+from fieldstation.core.formats.table import HEADER_SEARCH_ROWS, Row, is_data
 from fieldstation.core.formats.text import read_text
 
 
@@ -17,7 +18,7 @@ def headless_rows(path: Path, columns: Sequence[str], least: int) -> Iterator[Ro
         (number, separator)
         for number, line in enumerate(lines[:HEADER_SEARCH_ROWS])
         for separator in "\t;|, "
-        if _is_data(_cells(path, line, separator), least)
+        if _has_numbers(_cells(path, line, separator), least)
     ]
     if not starts:
         raise InputError(f"{path}: no line of the form {', '.join(columns)}.")
@@ -26,7 +27,7 @@ def headless_rows(path: Path, columns: Sequence[str], least: int) -> Iterator[Ro
     positions = {name: position for position, name in enumerate(columns)}
     for number, line in enumerate(lines[first:], first + 1):
         cells = _cells(path, line, separator)
-        if any(cells) and line not in titles and not cells[0].startswith("#"):
+        if is_data(cells) and line not in titles and not COMMENT.match(cells[0]):
             yield Row(path, number, cells, positions, decimal_comma=separator != ",")
 
 
@@ -38,7 +39,7 @@ def _cells(path: Path, line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _is_data(cells: list[str], least: int) -> bool:
+def _has_numbers(cells: list[str], least: int) -> bool:
     """Mostly numbers, not all: a first row with one bad cell must be refused, not taken for a title."""
     numbers = sum(re.fullmatch(r"[-+]?\d[\d.,:/e+-]*", cell) is not None for cell in cells[:least])
     return len(cells) >= least and 2 * numbers > least

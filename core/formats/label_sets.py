@@ -63,7 +63,7 @@ def read_labels(data: Path) -> Labels | None:
 
 
 def _read_sleap(path: Path, root: Path) -> Labels:
-    from fieldstation.core.formats.sleap import read_sleap  # h5py comes only with the [train] extra
+    from fieldstation.core.formats.sleap import read_sleap  # h5py is slow to load
 
     return read_sleap(path, root)
 

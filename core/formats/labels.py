@@ -16,6 +16,7 @@ from fieldstation.core.photos import PHOTO_SUFFIXES, UNREADABLE_PHOTO, find_medi
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 DOUBTFUL = "?"  # the class of a region that may or may not hold an animal
+MAX_YAML_BYTES, MAX_ALIASES = 1 << 20, 16
 _SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), VALIDATION)
 
@@ -75,10 +76,17 @@ def split_of(path: Path, root: Path) -> str:
 
 
 def read_yaml(config: Path) -> dict[str, Any]:
+    text = read_text(config, MAX_YAML_BYTES)
     try:
+        # A few aliases of aliases can stand for billions of values.
+        if (
+            sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader))
+            > MAX_ALIASES
+        ):
+            raise yaml.YAMLError(f"it has over {MAX_ALIASES} aliases.")
         # BaseLoader keeps every value as text: a class named "no" or "1" stays a name.
-        settings = yaml.load(read_text(config), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+        settings = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{config}: not readable YAML: {' '.join(str(error).split())}") from None
     if not isinstance(settings, dict):
         raise InputError(f"{config}: expected lines of `name: value`.")

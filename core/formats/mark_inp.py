@@ -14,9 +14,9 @@ from fieldstation.core.formats.table import Row, has_decimal_commas
 from fieldstation.core.formats.text import read_text
 
 MAX_HISTORY_CELLS = 100_000_000
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_STATED_GROUPS = re.compile(r"\bgroups\s*=\s*(\d+)|\b(\d+) groups?\b(?!\s*\d*\s*=)", re.IGNORECASE)
-_GROUP_NAME = re.compile(r"\bgroup\s*(\d+)\s*=\s*([^\s,;*]+)", re.IGNORECASE)
+_COMMENT = re.compile(r"/\*(?:(?!/\*).)*?\*/", re.DOTALL)  # each /* is searched from only once
+_STATED_GROUPS = re.compile(r"\bgroups\s*=\s*(\d{1,9})|\b(\d{1,9}) groups?\b(?!\s*+\d*+\s*=)", re.IGNORECASE)
+_GROUP_NAME = re.compile(r"\bgroup\s*(\d{1,9})\s*=\s*([^\s,;*]+)", re.IGNORECASE)
 _INTERVALS = re.compile(r"time intervals\s*=((?:[ \t]+\d+(?:\.\d+)?)+)", re.IGNORECASE)
 _STATED_LIST = r"\b{}\s*=[ \t]*([^\n*]*)"
 
@@ -76,7 +76,7 @@ def _records(path: Path, text: str) -> list[Row]:
             raise InputError(f"{path}, line {line}: a comment is not enclosed in /* and */.")
         content = content.replace('"', " ")
         # A spreadsheet that saves CSV puts its separator straight after the history.
-        if found := re.match(r"\s*[01.]*\s*([,;])", content):
+        if found := re.match(r"\s*+[01.]*+\s*+([,;])", content):
             content = content.replace(found[1], " ")
         for cells in filter(None, map(str.split, content.split(";"))):
             # Above the first record, anything with a word in it is a title.

@@ -3,13 +3,14 @@
 import re
 from dataclasses import replace
 from datetime import UTC, datetime
-from math import atan2, degrees, nan
+from math import atan2, degrees, hypot, nan
 from pathlib import Path
 from typing import Any
 
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
 from fieldstation.core.flight import Fix, FlightLog, flight_log
+from fieldstation.core.formats.text import read_bytes
 
 _START = re.compile(b"[\xfd\xfe]")
 _STAMP_BYTES = 8
@@ -46,7 +47,7 @@ class MavlinkDecoder:
             self._has_fix = message.fix_type >= mavlink.GPS_FIX_TYPE_2D_FIX
         elif kind == "MOUNT_ORIENTATION":
             self._gimbal, self._yaw_follows_aircraft = (message.yaw, message.pitch, message.roll), True
-        elif kind == "GIMBAL_DEVICE_ATTITUDE_STATUS" and any(message.q):
+        elif kind == "GIMBAL_DEVICE_ATTITUDE_STATUS" and 0.5 < hypot(*message.q) < 2:  # not zeros or NaN
             self._gimbal = _yaw_pitch_roll(message.q)
             from_north = mavlink.GIMBAL_DEVICE_FLAGS_YAW_IN_EARTH_FRAME | mavlink.GIMBAL_DEVICE_FLAGS_YAW_LOCK
             self._yaw_follows_aircraft = bool(
@@ -93,7 +94,7 @@ def read_tlog(path: Path) -> FlightLog:
 
     Only the few kinds of message that we need are decoded, and a damaged stretch is stepped over.
     """
-    data = path.read_bytes()
+    data = read_bytes(path)
     decoder, link = MavlinkDecoder(), mavlink.MAVLink(None)
     readings: list[Fix | None] = []
     first_us, at = None, _STAMP_BYTES

@@ -16,6 +16,7 @@ from fieldstation.core.times import parse_time
 
 _TICKS_S = (1.0, 0.1, 0.01, 0.001)
 _MOST_CODES = 40
+_LARGEST = 1e15  # which NaN is not below either
 _SEAL = -987.987  # ends the used part of an array
 
 
@@ -34,7 +35,8 @@ class _Session:
     arrays: dict[str, list[float]] = field(default_factory=dict)
 
     def moment(self, which: str) -> datetime:
-        return parse_time(f"{self.header.get(f'{which} date', '')} {self.header.get(f'{which} time', '')}")
+        date, time = (self.header.get(f"{which} {part}", "") for part in ("date", "time"))
+        return parse_time(f"{date} {time}").replace(tzinfo=None)
 
 
 def read_medpc(path: Path, layout: MedPcLayout | None = None) -> RigLog:
@@ -65,9 +67,10 @@ def _sessions(path: Path) -> list[_Session]:
             values = sessions[-1].arrays[key.upper()] = []
         elif key.isdigit():
             try:
-                if int(key) != len(values):
+                listed = [float(value.replace(",", ".")) for value in rest.split()]
+                if int(key) != len(values) or not all(abs(value) < _LARGEST for value in listed):
                     raise ValueError
-                values += [float(value.replace(",", ".")) for value in rest.split()]
+                values += listed
             except ValueError:
                 raise InputError(
                     f"{path}, line {number}: expected numbers from element {len(values)} on."

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import (
     WHOLE_PICTURE,
     About,
@@ -21,10 +20,10 @@ from fieldstation.core.exchange import (
     sides_of,
 )
 from fieldstation.core.files import replacing
-from fieldstation.core.formats.sources import MALFORMED, by_id, cause_of, file_in, items_of, read_lists
+from fieldstation.core.formats.sources import by_id, cause_of, file_in, items_of, read_lists
 from fieldstation.core.photos import is_video
 from fieldstation.core.records import PERSON_SHARE_OF_THRESHOLD, Found
-from fieldstation.core.times import parse_time
+from fieldstation.core.times import clock_time
 
 FORMAT_VERSION = "1.6"
 CATEGORY_IDS = {"animal": "1", "person": "2", "vehicle": "3"}
@@ -132,7 +131,7 @@ class _Reader:
 
     def _observation(self, file: str, index: int, detection: Cells) -> Observation:
         score, category = float(detection["conf"]), self._categories[int(detection["category"])]
-        source = detection | {"category": category, "conf": score}
+        source: Cells = detection | {"category": category, "conf": score}
         what = classified(category)
         if guesses := detection.get("classifications"):
             source["classifications"] = [[self._classes[int(guess[0])], guess[1]] for guess in guesses]
@@ -155,12 +154,10 @@ class _Reader:
 
 
 def _time(image: Cells) -> datetime | None:
-    """A run gives times only if it was asked to. A reading that is no date is no time."""
-    with suppress(ValueError):
-        return parse_time(
-            str(image.get("datetime") or (image.get("exif_metadata") or {}).get("DateTimeOriginal"))
-        )
-    return None
+    """A run gives times only if it was asked to."""
+    return clock_time(
+        str(image.get("datetime") or (image.get("exif_metadata") or {}).get("DateTimeOriginal") or "")
+    )
 
 
 def export_megadetector(data: Dataset, path: Path) -> None:

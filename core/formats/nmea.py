@@ -8,6 +8,7 @@ from typing import Any
 import pynmea2
 
 from fieldstation.core.flight import Fix, FlightLog, flight_log
+from fieldstation.core.formats.text import read_text
 
 _DAY_S = 86_400
 _LONGEST_SENTENCE = 256
@@ -71,6 +72,6 @@ class NmeaDecoder:
 
 def read_nmea(path: Path) -> FlightLog:
     """Read a receiver's log. Course over ground is left out: it is not where a drone's camera points."""
-    readings = NmeaDecoder().feed(path.read_bytes() + b"\n")
+    readings = NmeaDecoder().feed(read_text(path).encode("ascii", "replace") + b"\n")
     fullest = {fix.time_s: fix for fix in readings if fix}
     return flight_log(path, "NMEA", [*fullest.values(), *(fix for fix in readings if fix is None)])

@@ -15,6 +15,7 @@ from fieldstation.core.photos import UNREADABLE_PHOTO, is_video
 
 _LIGHTROOM, _DIGIKAM = "http://ns.adobe.com/lightroom/1.0/", "http://www.digikam.org/ns/1.0/"
 _XMP_SEGMENT = b"http://ns.adobe.com/xap/1.0/\0"
+_LONGEST_VALUE = 400
 _APP0, _APP1, _MOST_SEGMENT_BYTES = 0xFFE0, 0xFFE1, 0xFFFF
 _PACKET = (
     '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
@@ -37,7 +38,9 @@ def read_tags(path: Path) -> list[Tag]:
     for listing, mark in ((f"{{{_LIGHTROOM}}}hierarchicalSubject", "|"), (f"{{{_DIGIKAM}}}TagsList", "/")):
         texts = (item.text or "" for item in root.iterfind(f".//{listing}//{{*}}li"))
         if paths := [text.split(mark) for text in texts if mark in text]:
-            return list(dict.fromkeys((parts[0].strip(), parts[-1].strip()) for parts in paths))
+            return list(
+                dict.fromkeys((parts[0].strip(), parts[-1].strip()[:_LONGEST_VALUE]) for parts in paths)
+            )
     return []
 
 
@@ -48,7 +51,7 @@ def _embedded(path: Path) -> ElementTree.Element | None:
         with Image.open(path) as image:
             packet = image.info.get("xmp", b"").strip(b"\0 \r\n")
         return ElementTree.fromstring(packet) if packet else None
-    except (*UNREADABLE_PHOTO, LookupError) as error:  # the XML parser's errors are among these
+    except UNREADABLE_PHOTO as error:  # the XML parser's errors are among these
         raise InputError(f"{path}: its tags cannot be read ({error}).") from None
 
 

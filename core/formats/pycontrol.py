@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.rig_log import LoggedEvent, RigLog
+from fieldstation.core.formats.table import Row
 from fieldstation.core.formats.text import read_text
 from fieldstation.core.times import parse_time
 
@@ -26,7 +27,7 @@ def read_pycontrol_txt(path: Path) -> RigLog:
             elif kind == "D":
                 time_ms, code = rest.split()
                 events.append(LoggedEvent(int(time_ms) / 1000, names[code]))
-        except (ValueError, KeyError, AttributeError):
+        except (ValueError, KeyError, AttributeError, OverflowError, RecursionError):
             if number < len(lines):  # a last line may be cut short
                 raise InputError(f"{path}, line {number}: cannot read '{line[:60]}'.") from None
     return RigLog("pycontrol", _start(path, info.get("start date")), info.get("subject id", ""), events)
@@ -36,17 +37,17 @@ def read_pycontrol_tsv(path: Path) -> RigLog:
     # Not a quoted table: the last column holds whatever the task printed.
     info, events = {}, []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        cells = [cell.strip() for cell in re.split(r"[\t,;]" if "\t" not in line else "\t", line)]
+        cells = [cell.strip().strip('"') for cell in re.split(r"[\t,;]" if "\t" not in line else "\t", line)]
         if len(cells) < 4:
             continue
-        time_s, kind, subtype, content = cells[:4]
+        kind, subtype, content = cells[1:4]
         if kind == "info":
             info[subtype] = content
         elif kind in ("event", "state"):
-            try:
-                events.append(LoggedEvent(float(time_s.replace(",", ".")), content))
-            except ValueError:
-                raise InputError(f"{path}, line {number}: '{time_s}' is not a time.") from None
+            row = Row(path, number, cells, {"the time": 0}, decimal_comma=True)
+            events.append(LoggedEvent(row.number("the time"), content))
+    if not events:
+        raise InputError(f"{path}: no row is an event or a state.")
     return RigLog("pycontrol", _start(path, info.get("start_time")), info.get("subject_id", ""), events)
 
 

@@ -16,11 +16,11 @@ from fieldstation.core.formats.text import read_text
 
 def read_rig_log(path: Path, medpc: MedPcLayout | None = None) -> RigLog:
     readers: dict[str, Callable[[Path], RigLog]] = {
-        r"^\s*Start Date\s*:": partial(read_medpc, layout=medpc),
-        r"^\s*[SE] \{": read_pycontrol_txt,
-        r"^\W*time\W+type\W+subtype\W+content": read_pycontrol_tsv,
+        r"^[ \t]*Start Date\s*:": partial(read_medpc, layout=medpc),
+        r"^[ \t]*[SE] \{": read_pycontrol_txt,
+        r"^\W{0,9}time\W+type\W+subtype\W+content": read_pycontrol_tsv,
         r"MM.?DD.?YYYY.?hh.?mm.?ss": read_fed3,
-        r"^\W*\d+\W+\d{1,4}[-./]\d\d?[-./]\d{1,4}\W+\d\d?:\d\d:\d\d": read_ecohab,
+        r"^\W{0,9}\d+\W+\d{1,4}[-./]\d\d?[-./]\d{1,4}\W+\d\d?:\d\d:\d\d": read_ecohab,
         rf"^(?=.*time).*\b(tag|{'|'.join(TAG_COLUMNS).replace(' ', '.?')})\b": read_rfid_table,
     }
     top = read_text(path)[:20_000].replace("\r", "\n")

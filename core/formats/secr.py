@@ -16,10 +16,11 @@ from fieldstation.core.files import write_atomically
 from fieldstation.core.formats.capture_csv import ANIMAL, covariate_columns, numbered_columns
 from fieldstation.core.formats.fields import by_name, by_position, find_header, split_fields
 from fieldstation.core.formats.table import Columns, Row, column_key
+from fieldstation.core.names import UNIDENTIFIED
 from fieldstation.core.times import parse_times
 
 MAX_OCCASIONS = 20_000
-MAX_COUNT = 10_000
+MAX_COUNT, MAX_CAPTURES = 10_000, 10_000_000
 _DETECTOR = ("detector_id", "trap", "trap_id", "loc_id", "station", "camera", "site", "deployment_id")
 _PLACE: Columns = {
     "x": ("x_coord", "easting", "utm_x"),
@@ -37,8 +38,6 @@ _CAPTURE: Columns = {
     **_PLACE,
 }
 _NO_ANIMAL = "NONE"
-# Taken for a name, these would make one much-caught animal of all the unidentified ones.
-_UNIDENTIFIED = re.compile(r"|na|n/a|nan|null|unk|unknown|unid(entified)?|[-?]+|#(n/a|.*[!?])", re.IGNORECASE)
 
 
 def _place_header(rows: Sequence[Row]) -> Row | None:
@@ -82,12 +81,12 @@ def read_traps(path: Path) -> Traps:
         label = "detector" if "detector" in rows[0].positions else None
         if label is None and others[:1] == header.cells[:1]:
             label = others.pop(0)
-        names = [row.text(label) if label else str(k + 1) for k, row in enumerate(rows)]
+        names = [row.name(label) if label else str(k + 1) for k, row in enumerate(rows)]
         covariates = covariate_columns(rows, others)
     else:
         rows = by_position(lines, ["detector", "x", "y"], 1)
         usage, covariates = _usage_and_covariates(rows)
-        names = [row.text("detector") for row in rows]
+        names = [row.name("detector") for row in rows]
     repeats = Counter(names)
     for row, name, effort in zip(rows, names, usage, strict=True):
         if repeats[name] > 1 or not name:
@@ -174,7 +173,7 @@ def read_captures(path: Path, traps: Sequence[Traps] = (), occasions: int | None
         others = [name for name in rows[0].positions if name.startswith("V")]
     sessions = defaultdict(list)
     for row in rows:
-        sessions[row.text("session") or path.stem].append(row)
+        sessions[row.name("session") or path.stem].append(row)
     if len(traps) not in (0, 1, len(sessions)):
         raise InputError(f"{path}: {len(sessions)} sessions cannot have {len(traps)} trap files.")
     return [
@@ -215,7 +214,7 @@ def _detectors(rows: Sequence[Row], traps: Traps) -> list[int]:
     found = []
     for row in rows:
         key = (
-            row.text("detector")
+            row.name("detector")
             if by_name
             else tuple(np.round([row.number(a) for a in axes], digits).tolist())
         )
@@ -233,29 +232,31 @@ def _session(
     if traps and traps.usage is not None:
         occasions = traps.usage.shape[1]
     values = [row.number("value") if "value" in row.positions else 1 for row in rows]
-    real = [k for k, row in enumerate(rows) if row.text("animal") != _NO_ANIMAL and values[k]]
+    real = [k for k, row in enumerate(rows) if row.name("animal") != _NO_ANIMAL and values[k]]
     rows, numbers, values = [rows[k] for k in real], [numbers[k] for k in real], [values[k] for k in real]
     detectors = _detectors(rows, traps) if traps and rows else [0] * len(rows)
     traps = traps or Traps(("anywhere",), np.full((1, 2), np.nan))
-    firsts = {row.text("animal"): row for row in reversed(rows)}
-    animals = {animal: k for k, animal in enumerate(dict.fromkeys(row.text("animal") for row in rows))}
+    firsts = {row.name("animal"): row for row in reversed(rows)}
+    animals = {animal: k for k, animal in enumerate(dict.fromkeys(row.name("animal") for row in rows))}
     deaths = {
-        row.text("animal"): abs(s) for row, s, v in zip(rows, numbers, values, strict=True) if min(s, v) < 0
+        row.name("animal"): abs(s) for row, s, v in zip(rows, numbers, values, strict=True) if min(s, v) < 0
     }
     for row, number, detector, value in zip(rows, map(abs, numbers), detectors, values, strict=True):
-        if _UNIDENTIFIED.fullmatch(row.text("animal")):
+        if UNIDENTIFIED.fullmatch(row.name("animal")):
             raise row.error(f"'{row.text('animal')}' names no animal. Leave out unidentified captures.")
         if value % 1 or abs(value) > MAX_COUNT:
             raise row.error(f"a count must be a whole number up to {MAX_COUNT}, not {value:g}.")
         if number > occasions:
             raise row.error(f"occasion {number} is beyond the last one, {occasions}.")
-        if number > deaths.get(row.text("animal"), number):
+        if number > deaths.get(row.name("animal"), number):
             raise row.error(f"animal {row.text('animal')} is caught after its death.")
         if traps.usage is not None and traps.usage[detector, number - 1] == 0:
             raise row.error(
                 f"a capture at detector {traps.names[detector]}, which was off on occasion {number}."
             )
-    listed = np.array([[animals[row.text("animal")] for row in rows], np.abs(numbers) - 1, detectors], int).T
+    if sum(map(abs, values)) > MAX_CAPTURES:
+        raise InputError(f"{rows[0].path}: its counts add up to over {MAX_CAPTURES:,} captures.")
+    listed = np.array([[animals[row.name("animal")] for row in rows], np.abs(numbers) - 1, detectors], int).T
     return Session(
         name,
         traps,
@@ -307,7 +308,7 @@ def write_mask(path: Path, mask: Mask) -> None:
 def _words(names: Iterable[str]) -> list[str]:
     """Names as single words that stay distinct."""
     words = [re.sub(r"(?:[^\w.-]|_)+", "-", name).lstrip("-") for name in names]
-    repeats = Counter([*words, _NO_ANIMAL, *filter(_UNIDENTIFIED.fullmatch, words)])
+    repeats = Counter([*words, _NO_ANIMAL, *filter(UNIDENTIFIED.fullmatch, words)])
     return [word if repeats[word] == 1 else f"{word}~{k + 1}" for k, word in enumerate(words)]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.formats.labels import (
     LabelledPicture,
     Labels,
@@ -39,7 +39,7 @@ def read_sleap(path: Path, root: Path) -> Labels:
             return _read(file, path, root)
     except InputError:
         raise
-    except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
+    except (OSError, RuntimeError, *MALFORMED) as error:
         raise InputError(f"{path}: not a readable SLEAP file ({error}).") from None
 
 

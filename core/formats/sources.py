@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fieldstation.core.errors import InputError
+from fieldstation.core.errors import MALFORMED, InputError
 from fieldstation.core.exchange import MAX_SOURCE_BYTES, Cells, Item, Setup
 from fieldstation.core.files import short_hash
 from fieldstation.core.formats.deployments import deployment_rows
@@ -22,18 +22,18 @@ from fieldstation.core.formats.table import (
     unguarded,
 )
 from fieldstation.core.formats.text import read_json
+from fieldstation.core.names import plain_name
 from fieldstation.core.settings import explain
 from fieldstation.core.times import Dates
 
 MAX_PLACES = 100_000
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 _MISSING = frozenset({"", "NA", "NaN", "nan", "N/A", "#N/A", "NULL", "null"})
 
 
 def cause_of(error: Exception) -> str:
     if isinstance(error, ValidationError):
         return explain(error)
-    return f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)[:300]
+    return f"{str(error)[:300]} is missing or unknown" if isinstance(error, KeyError) else str(error)[:300]
 
 
 def cells_of(row: Row, names: Sequence[str]) -> dict[str, str]:
@@ -75,14 +75,10 @@ class Sheet:
         for row in self.table:
             cells = cells_of(row, self.names)
             try:
-                items = [] if _is_total(row) else list(convert(cells, row.line))
+                items = list(convert(cells, row.line))
             except MALFORMED as error:
                 raise row.error(f"{cause_of(error)}.") from None
             yield from items
-
-
-def _is_total(row: Row) -> bool:
-    return row.cells[0].casefold() in ("total", "totals")
 
 
 def read_setups(path: Path, ours: Iterable[str]) -> tuple[list[str], list[Setup]]:
@@ -107,10 +103,10 @@ class Places:
     def name(self, name: str, latitude: str | None, longitude: str | None, **facts: Any) -> str:
         if (latitude is None) != (longitude is None):
             raise ValueError("give both latitude and longitude, or neither")
-        key = (
-            name,
-            *(degrees and float(degrees.replace("\N{MINUS SIGN}", "-")) for degrees in (latitude, longitude)),
-        )
+        position = [
+            float(part.replace("\N{MINUS SIGN}", "-")) if part else None for part in (latitude, longitude)
+        ]
+        key = (name := plain_name(name), *position)
         if key not in self.setups:
             if len(self.setups) == MAX_PLACES:
                 raise ValueError(f"there are more than {MAX_PLACES:,} different positions")
@@ -120,7 +116,9 @@ class Places:
                 facts.pop("place", None)
             self._names.add(name)
             place = facts.pop("place", None) or name
-            self.setups[key] = Setup(name=name, place=place, latitude=key[1], longitude=key[2], **facts)
+            self.setups[key] = Setup(
+                name=name, place=place, latitude=position[0], longitude=position[1], **facts
+            )
         return self.setups[key].name
 
 

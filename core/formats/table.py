@@ -12,10 +12,12 @@ from pathlib import Path
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.text import MAX_TEXT_BYTES, read_text
+from fieldstation.core.names import plain_name
 
 HEADER_SEARCH_ROWS = 50
 _SAMPLE_ROWS = 5000  # that are searched for decimal commas
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NO_DATA = re.compile(r"(grand )?totals?:?|```\w*", re.IGNORECASE)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SEPARATORS = ",;\t|"
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
@@ -52,6 +54,9 @@ class Row:
         """The trimmed cell; empty where the cell or the column is absent."""
         position = self.positions.get(column, len(self.cells))
         return self.cells[position] if position < len(self.cells) else ""
+
+    def name(self, column: str) -> str:
+        return plain_name(self.text(column))
 
     def given(self, column: str) -> str:
         """As `text`, and empty too for NA and its like."""
@@ -117,7 +122,8 @@ class LongTable:
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
         for line, cells in _split(self.path, self.text, self.separator, self.quoted):
-            if line > self.header_line and cells != self.header:  # pasted-together files repeat the header
+            # Pasted-together files repeat the header.
+            if line > self.header_line and cells != self.header and is_data(cells):
                 yield line, cells
 
 
@@ -147,6 +153,12 @@ def read_table(path: Path, required: Columns | None = None, optional: Columns | 
     """All the rows of `open_table`."""
     table = open_table(path, required, optional)
     return Table(path, table.header, table.positions, list(table))
+
+
+def is_data(cells: Sequence[str]) -> bool:
+    """False for a row that is empty, holds totals, or is the fence round a table copied from a page."""
+    first = next(filter(None, cells), None)
+    return first is not None and not _NO_DATA.fullmatch(first)
 
 
 def has_decimal_commas(separator: str | None, cells: Iterable[str]) -> bool:

@@ -47,7 +47,8 @@ def read_json(
 
 
 def read_xml(path: Path) -> ElementTree.Element:
+    text = read_text(path).lstrip()
     try:
-        return ElementTree.fromstring(read_text(path).lstrip())
-    except ElementTree.ParseError as error:
+        return ElementTree.fromstring(text)
+    except (ElementTree.ParseError, ValueError) as error:
         raise InputError(f"{path}: not readable XML ({error}).") from None

@@ -79,6 +79,8 @@ def read_wildbook(path: Path) -> Iterator[Item]:
             if name in cells
         ]
         facts = classified(f"{get('Encounter.genus', '')} {get('Encounter.specificEpithet', '')}".strip())
+        if not (time or files or "species" in facts):  # such as a note below the table
+            facts = {"kind": "unclassified"}
         yield from files
         yield Observation(
             id=f"line {line}",

@@ -1,8 +1,7 @@
-"""YOLO text labels: one file for each picture, one `class x y width height` line for each box, in
-fractions.
-"""
+"""YOLO text labels: a file for each picture, and `class x y width height`, in fractions, for each box."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,7 +71,7 @@ def write_boxes(
 
 def read_class_names(root: Path, config: Path | None = None) -> dict[int, str]:
     names = read_yaml(config).get("names") if config else None
-    if isinstance(names, dict) and all(key.isdecimal() for key in names):
+    if isinstance(names, dict) and all(key.isdecimal() and len(key) < 10 for key in names):
         return {int(key): str(name) for key, name in names.items()}
     if isinstance(names, list):
         return dict(enumerate(map(str, names)))
@@ -108,7 +107,7 @@ def _locate(root: Path, entry: str, named_in: Path | None, base: str = "") -> Pa
         root / entry.removeprefix("../"),
         root / base / entry,
     ):
-        if place.exists():
+        if os.path.exists(place):  # False too for a name that no file can have
             return place
     raise InputError(f"{named_in}: names {entry}, which is not in {root}.")
 

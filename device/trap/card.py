@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from fieldstation.core.errors import InputError
 from fieldstation.core.formats.deployments import Deployments, read_deployments
 from fieldstation.core.records import Deployment, Stamp
-from fieldstation.core.times import parse_time
+from fieldstation.core.times import clock_time
 from fieldstation.device.trap.archive import Listed, Remote
 from fieldstation.device.trap.name_pattern import NamePattern
 from fieldstation.device.trap.settings import CardSettings
@@ -57,7 +57,7 @@ class Card:
         name = PurePosixPath(_readable(file.path.relative_to(self.root).as_posix()))
         named, taken = self.pattern.read(name) if self.pattern else (None, None)
         camera = self._camera(name.parts[:-1], named)
-        return Shot(file.path, str(name), camera, clock, taken or _time(clock), key, remote=file.remote)
+        return Shot(file.path, str(name), camera, clock, taken or clock_time(clock), key, remote=file.remote)
 
     def _camera(self, folders: tuple[str, ...], from_pattern: str | None) -> str:
         if from_pattern:
@@ -91,13 +91,6 @@ class Card:
 def _readable(name: str) -> str:
     """A name in another encoding than UTF-8 keeps its odd bytes as escapes."""
     return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def _time(clock: str | None) -> datetime | None:
-    try:
-        return parse_time(clock) if clock else None
-    except ValueError:
-        return None
 
 
 def _overlap(one: Deployment, other: Deployment) -> bool:

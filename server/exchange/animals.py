@@ -41,10 +41,10 @@ def animals_of(event: Event) -> list[Animal]:
     whole, on_files = _standing(event)
     animals = _listed(event, whole) if whole else _counted(event, on_files)
     _show(event, animals, on_files)
-    files = {file.id: file for file in event.files}
+    files, of_species = {file.id: file for file in event.files}, Counter(one.species for one in animals)
     for animal in animals:
         animal.partial = animal.lead.partial
-        alone = sum(other.species == animal.species for other in animals[: MOST_VIEWS + 1]) == 1
+        alone = of_species[animal.species] == 1
         animal.views = _views(event, files, animal)[: MOST_VIEWS if animal.individual or alone else 1]
     return animals
 

@@ -8,14 +8,14 @@ from datetime import timedelta
 from sqlite3 import Row
 from typing import Any
 
-from fieldstation.core.exchange import Event, File, Observation
+from fieldstation.core.exchange import Cells, Event, File, Kind, Observation
 from fieldstation.core.files import short_hash
 from fieldstation.core.records import Found, Media, Sighting
 from fieldstation.server.exchange.animals import UNNAMED_SPECIES
 from fieldstation.server.stable_ids import GROUP_PREFIX, named_species
 from fieldstation.server.store import StationStore
 
-_KINDS = {"animal": "animal", "person": "human", "vehicle": "vehicle"}
+_KINDS: dict[str, Kind] = {"animal": "animal", "person": "human", "vehicle": "vehicle"}
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,19 @@ class Catalogued:
         views: dict[Any, Standing],
         shared: dict[str, Any] | None,
     ) -> Iterator[Observation]:
-        where = {"files": (file.id,), "deployment": event.deployment, "event": event.id, "start": file.time}
+        where: Cells = {
+            "files": (file.id,),
+            "deployment": event.deployment,
+            "event": event.id,
+            "start": file.time,
+        }
         in_view = {frame for media, frame, _ in views if media == file.key}
         anything = False
         for number, one in enumerate(found):
             sighting = views.get((file.key, one.frame, one.box)) if one.category == "animal" else None
             if (sighting and not sighting.live) or one.box[0] >= one.box[2] or one.box[1] >= one.box[3]:
                 continue
-            sure, facts = one.score >= self._threshold, {}
+            sure, facts = one.score >= self._threshold, Cells()
             if sighting:
                 sure, facts = True, sighting.facts | {"sightings": (sighting.key,)}
             elif one.category == "animal":
@@ -127,17 +132,17 @@ class Catalogued:
                 frame=one.frame,
                 score=one.score,
                 sure=sure,
-                **where | {"by_person": False} | facts,
+                **{**where, "by_person": False, **facts},
             )
         if not anything and file.key not in {media for (media, _, _), one in views.items() if one.live}:
-            kind = "unclassified" if file.failure else "blank"
+            kind: Kind = "unclassified" if file.failure else "blank"
             yield Observation(id=f"{file.id}-{kind}", kind=kind, by_person=False, **where)
 
     def whole(self, event: Event, sighting: Standing, lead: Observation | None = None) -> Observation:
         """One animal, at the level of its event. `lead` is an imported observation of it."""
         ids = {file.key: file.id for file in event.files}
         files = tuple(dict.fromkeys(ids[view.media] for view in sighting.record.views if view.media in ids))
-        facts = sighting.facts | {"score": sighting.record.views[0].score}
+        facts: Cells = sighting.facts | {"score": sighting.record.views[0].score}
         if lead:
             kept = {
                 name: getattr(lead, name)

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from fieldstation.core.errors import InputError
 from fieldstation.core.exchange import Event, File, Observation
 from fieldstation.core.files import file_hash
-from fieldstation.core.formats.camtrapr import tags_of
+from fieldstation.core.formats.camtrapr_photos import tags_of
 from fieldstation.core.formats.photo_tags import tag_packet, with_packet
 from fieldstation.core.photos import is_video, read_photo
 from fieldstation.server.exchange.known import CONTENT_KEY_LENGTH

@@ -63,7 +63,7 @@ class KnownFiles:
                 and ("/" in path or _place(file) in row[7])
             ]
         best = max(rows, key=lambda row: row[5] == path, default=None)
-        return best and _known(best, best[3])
+        return _known(best, best[3]) if best else None
 
     def _select(self, condition: str, *parameters: object) -> list[sqlite3.Row]:
         return self._db.execute(f"SELECT * FROM known WHERE {condition}", parameters).fetchall()

@@ -5,19 +5,21 @@ import math
 import re
 import secrets
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
-from fieldstation.core.exchange import About, Dataset, Event, File, Kept, Observation, Setup
+from fieldstation.core.exchange import About, Dataset, Event, File, Kept, Observation, Setup, classified
 from fieldstation.core.flight import METRES_PER_DEGREE
 from fieldstation.core.formats.exchange_formats import Format
 from fieldstation.core.photos import MEDIA_SUFFIXES
 from fieldstation.server.store import StationStore
 
-PUBLIC_TITLE = "Camera-trap survey"  # a station's folder is often named after its place
+_PROSE = frozenset({"title", "name", "description", "keywords", "project", "info"})  # among metadata
+_SHORTEST_NAME = 4  # "A1" gives no place away, and may mean anything in a sentence
+_WORD = re.compile(r"[^\W_]+")
 _DECIMAL = re.compile(r"(?<![\d.])\d{1,3}[.,]\d{2,}(?![\d/])")
 _COORDINATE = re.compile(r"(?<!\d)\d{1,3}[.,]\d{3,}|\d\s*°")
 _Item = TypeVar("_Item", bound=Kept)
@@ -47,15 +49,20 @@ class Redaction:
         self._names, self._format = Pseudonyms(store), format
         self._decimals, self._keeps_paths = decimals, keeps_paths
         self._degrees: list[float] = []
+        self._places: dict[str, set[tuple[str, ...]]] = defaultdict(set)  # their words, by the first
 
     def dataset(self, data: Dataset) -> Dataset:
         located = [setup for setup in data.setups.values() if setup.latitude is not None]
         self._degrees = sorted(abs(part or 0) for one in located for part in (one.latitude, one.longitude))
+        for setup in data.setups.values():
+            for name in (setup.name, setup.place, setup.source.get("locationName", "")):
+                if len("".join(words := _WORD.findall(name.casefold()))) >= _SHORTEST_NAME:
+                    self._places[words[0]].add(tuple(words))
         return replace(
             data,
-            title=PUBLIC_TITLE,
             setups={public.name: public for public in map(self._setup, data.setups.values())},
             events=self._events(data.events, data.left_out),
+            species=[name for name in data.species if classified(name)["kind"] != "human"],
             sources=list(map(self._about, data.sources)),
             metadata=self._blurred(
                 {name: value for name, value in data.metadata.items() if name != "spatial"}
@@ -85,24 +92,41 @@ class Redaction:
 
     def _about(self, about: About) -> About:
         return About(
-            source=self._blurred(
-                {k: v for k, v in about.source.items() if k in self._format.harmless_metadata}
-            ),
+            source={
+                name: self._blurred(value, name in _PROSE)
+                for name, value in about.source.items()
+                if name in self._format.harmless_metadata
+            },
             columns={
                 table: [c for c in names if c in self._format.harmless]
                 for table, names in about.columns.items()
             },
         )
 
-    def _blurred(self, value: Any) -> Any:
-        """With any number in its text rounded that is near a coordinate of the survey."""
+    def _blurred(self, value: Any, names: bool = False) -> Any:
+        """With numbers near the survey's coordinates rounded, and perhaps no `names` of places."""
         if isinstance(value, dict):
-            return {name: self._blurred(inner) for name, inner in value.items()}
+            return {name: self._blurred(inner, names) for name, inner in value.items()}
         if isinstance(value, list):
-            return list(map(self._blurred, value))
+            return [self._blurred(inner, names) for inner in value]
         if isinstance(value, float):
             return float(self._blurred(repr(value)))
-        return _DECIMAL.sub(self._blurred_number, value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return _DECIMAL.sub(self._blurred_number, self._renamed(value) if names else value)
+
+    def _renamed(self, text: str) -> str:
+        found = list(_WORD.finditer(text))
+        words, pieces, done = [word[0].casefold() for word in found], [], 0
+        for at, word in enumerate(found):
+            names = [
+                name for name in self._places.get(words[at], ()) if tuple(words[at : at + len(name)]) == name
+            ]
+            if names and word.start() >= done:
+                longest = max(names, key=len)
+                pieces += [text[done : word.start()], self._names.of_place(" ".join(longest))]
+                done = found[at + len(longest) - 1].end()
+        return "".join([*pieces, text[done:]])
 
     def _blurred_number(self, found: re.Match[str]) -> str:
         number, step = float(found[0].replace(",", ".")), 10**-self._decimals
@@ -113,15 +137,21 @@ class Redaction:
     def _events(self, events: Iterable[Event], left_out: Counter[str]) -> Iterator[Event]:
         for event in events:
             deployment = self._names.of_deployment(event.deployment)
-            files = {file.id: self._file(file, deployment) for file in event.files if not file.people}
+            # A reviewer may have given a sighting "human" as its species.
+            people = [one for one in event.observations if classified(one.species)["kind"] == "human"]
+            hidden = {file.id for file in event.files if file.people} | {
+                n for one in people for n in one.files
+            }
+            files = {file.id: self._file(file, deployment) for file in event.files if file.id not in hidden}
             left_out["files that may show people"] += sum(
-                file.people and file.path != "" for file in event.files
+                f.id in hidden and f.path != "" for f in event.files
             )
             name = self._names.of(f"{event.deployment}/{event.id}")
             observations = [
                 self._observation(one, files, deployment, name)
                 for one in event.observations
                 if one.kind != "human"
+                and one not in people
                 and not one.servicing
                 and (one.level == "event" or files.keys() & one.files)
             ]
@@ -146,6 +176,6 @@ class Redaction:
             event=event,
             who="",
             tags="",
-            behaviour=self._blurred(one.behaviour),
-            individual=self._blurred(one.individual),
+            behaviour=one.behaviour and self._blurred(one.behaviour, names=True),
+            individual=one.individual and self._blurred(one.individual, names=True),
         )

@@ -27,7 +27,7 @@ _Item = TypeVar("_Item", File, Observation)
 # Files that failed on a device share one encounter, and have nothing to do with each other.
 _EVENT = f"iif(failure IS NULL OR device = '{IMPORT_DEVICE}', encounter, key)"
 _FILES = f"""
-    SELECT key, entry, device, encounter, path, deployment, time, utc_offset_s, {_EVENT} AS event,
+    SELECT key, entry, device, encounter, path, deployment, time, utc_offset_s, people, {_EVENT} AS event,
         coalesce(deployment, camera) AS at, min(time) OVER (PARTITION BY {_EVENT}) AS first
     FROM media WHERE failure IS NULL OR key IN (SELECT key {STANDING_FAILURES})
     ORDER BY at, first, event, time, path
@@ -45,7 +45,6 @@ def read_station(store: StationStore, format: str) -> Dataset:
     reader = _Reader(store, format, imports, own)
     species = [*reader.catalogued.species.values(), *(name for about in abouts for name in about.species)]
     return Dataset(
-        title=store.folder.resolve().name,
         setups={setup.name: setup for setups in reader.setups.values() for setup in setups},
         events=reader.events(),
         species=sorted(set(species)),
@@ -96,11 +95,9 @@ class _Reader:
                 key=row["key"],
                 path=row["path"],
                 name=row["path"],
-                **{
-                    name: getattr(one, name)
-                    for name in ("width", "height", "frame_rate", "failure", "people")
-                },
+                **{name: getattr(one, name) for name in ("width", "height", "frame_rate", "failure")},
                 deployment=setup.name,
+                people=row["people"],
                 time=_zoned(
                     row["time"] and local_time(row["time"], row["utc_offset_s"]), row["utc_offset_s"]
                 ),
@@ -125,8 +122,12 @@ class _Reader:
             for file in event.files
             if (short_hash(IMPORT_DEVICE, file.key) if file.failure else file.key) in keys
         ]
+        people = {row["key"] for row in rows if row["people"]}  # of which another source may have told
+        here = [file.model_copy(update={"people": True}) if file.key in people else file for file in here]
         files = {file.id: self._file(file, setup, same, encounter) for file in here}
-        is_first = bool(here) and (here[0] is event.files[0] or not self._holds(event.files[0], encounter))
+        is_first = bool(here) and (
+            here[0].id == event.files[0].id or not self._holds(event.files[0], encounter)
+        )
         observations = [
             self._observation(one, files, setup, same, event.id, encounter)
             for one in event.observations
@@ -226,7 +227,7 @@ def _setup(found: list[Effort], imported: list[Setup]) -> Setup:
     spells = sorted(spell for effort in found for spell in effort.worked)
     reached = list(accumulate((end for _, end in spells), max))
     gaps = ((end, start) for end, (start, _) in zip(reached, spells[1:], strict=False))
-    implied = {"breaks": tuple(gap for gap in gaps if gap[1] - gap[0] >= _SHORTEST_BREAK)}
+    breaks = tuple(gap for gap in gaps if gap[1] - gap[0] >= _SHORTEST_BREAK)
     if spells:
         stated = spells[0][0].utcoffset()
         offset_s = (
@@ -241,7 +242,7 @@ def _setup(found: list[Effort], imported: list[Setup]) -> Setup:
         }
     alike = [one for one in imported if one.start == deployment.start] or imported
     if not alike:
-        return Setup(**facts, **implied)
+        return Setup(**facts, breaks=breaks)
     unstated = {
         name: facts[name] for name in ("start", "end", "utc_offset_s") if getattr(alike[-1], name) is None
     }

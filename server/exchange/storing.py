@@ -161,6 +161,8 @@ class Import:
     def _join(self, one: Prepared) -> None:
         joined = join(self._store, one.event, one.animals)
         claims = list(joined.claims)
+        with_people = listed(file.key for file in one.event.files if file.people)
+        self._store.sql(f"UPDATE media SET people = 1 WHERE key {LISTED}", with_people)
         for animal in joined.missed:
             media = animal.views[0].media
             device, encounter = self._store.sql(

@@ -18,7 +18,7 @@ from scipy import ndimage
 from sklearn.ensemble import ExtraTreesClassifier
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.formats.text import read_text
+from fieldstation.core.formats.text import read_json
 from fieldstation.core.progress import progress
 from fieldstation.server.geo.grid import Grid
 from fieldstation.server.geo.rasters import new_geotiff, read_overview, tiles
@@ -42,7 +42,7 @@ class Stroke:
 def read_strokes(path: Path, epsg: int) -> list[Stroke]:
     """GeoJSON points, lines or polygons, each with a `class`, turned into the system `epsg`."""
     try:
-        document = json.loads(read_text(path))
+        document = read_json(path)
         # QGIS still writes the old `crs` member when a layer is not in degrees.
         crs = (document.get("crs") or {}).get("properties", {}).get("name", "EPSG:4326")
         source = Transformer.from_crs(crs, epsg).source_crs

@@ -97,11 +97,12 @@ def package(folder, seen=None, metadata=(), **more):
     tables = {
         "deployments": [
             {
-                "deploymentID": name, "locationID": name, "latitude": latitude, "longitude": longitude,
-
-                    "deploymentStart": START.isoformat(),
-                    "deploymentEnd": (START + timedelta(days=6)).isoformat()
-                ,
+                "deploymentID": name,
+                "locationID": name,
+                "latitude": latitude,
+                "longitude": longitude,
+                "deploymentStart": START.isoformat(),
+                "deploymentEnd": (START + timedelta(days=6)).isoformat(),
             }
             for name, (latitude, longitude) in PLACES.items()
         ],
@@ -122,9 +123,16 @@ def package(folder, seen=None, metadata=(), **more):
 def observation(visit, **cells):
     path, place, taken, name = visit
     return {
-        "observationID": f"of {path}", "deploymentID": place, "mediaID": path,
-        "eventStart": taken.isoformat(), "eventEnd": taken.isoformat(), "observationLevel": "media",
-        "observationType": "animal", "scientificName": ZEBRA, "count": 1, "individualID": name,
+        "observationID": f"of {path}",
+        "deploymentID": place,
+        "mediaID": path,
+        "eventStart": taken.isoformat(),
+        "eventEnd": taken.isoformat(),
+        "observationLevel": "media",
+        "observationType": "animal",
+        "scientificName": ZEBRA,
+        "count": 1,
+        "individualID": name,
         "classificationMethod": "human",
     } | cells
 

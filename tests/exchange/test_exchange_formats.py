@@ -273,9 +273,10 @@ def test_camtrapr_stations_bring_their_effort(tmp_path):
     import_records("camtrapr", tmp_path / "records.csv", tmp_path / "station")
     assert [trap_days(place) for place in load_surveys(tmp_path / "station")[0].places] == [15, 20]
     export_station("camtrapr", tmp_path / "station", tmp_path / "public")
-    assert {(row["Problem1_from"], row["Problem1_to"]) for row in read_rows(tmp_path / "public/camtraps.csv")} == {
-        ("2009-04-05", "2009-04-09"), ("", ""),
-    }  # fmt: skip
+    problems = {
+        (row["Problem1_from"], row["Problem1_to"]) for row in read_rows(tmp_path / "public/camtraps.csv")
+    }
+    assert problems == {("2009-04-05", "2009-04-09"), ("", "")}
 
 
 def test_camtrapr_tags_come_in_and_go_out_on_copies(data, tmp_path, cli):
@@ -298,6 +299,7 @@ def test_camtrapr_tags_come_in_and_go_out_on_copies(data, tmp_path, cli):
     assert totals(tmp_path / "station")[:2] == before[:2]
 
 
+@pytest.mark.filterwarnings("ignore:Overlapping tag")
 def test_camtrapr_species_folders(data, tmp_path):
     shutil.copytree(data / "traps/cards/borneo/StationA", tmp_path / "cards/StationA")
     import_records("camtrapr", tmp_path / "cards", tmp_path / "station")

@@ -39,7 +39,9 @@ from fieldstation.workflows.corrections import shift_clock
 from fieldstation.workflows.exporting import export_station
 from fieldstation.workflows.importing import ImportSettings, import_records
 
-SECRET = re.compile(r"0[.,]041|0[.,]030|36[.,]901|37[.,]125|rhino|secret|ranger|Homo|human,,", re.IGNORECASE)
+SECRET = re.compile(
+    r"0[.,]041|0[.,]030|36[.,]901|37[.,]125|rhino|secret|ranger|Homo|(media|event),human", re.IGNORECASE
+)
 
 
 def imported(tmp_path, *rows, **more):
@@ -76,7 +78,11 @@ def test_a_public_export_gives_nothing_away(recorded, tmp_path, format):
     store = imported(
         tmp_path,
         rows,
-        {"description": "From 0.04123, 36.90117", "spatial": {"bbox": [36.90117, 0.04123]}, "own": words},
+        {
+            "description": "From Rhino Spring, 0.04123, 36.90117",
+            "spatial": {"bbox": [36.90117, 0.04123]},
+            "own": words,
+        },
         deployments={"locationName": words, "setupBy": "ranger", "habitat": words, "utm": "0.04123"},
         media={"exifData": '{"GPSLatitude": 0.04123}', "mediaComments": words},
         observations={"observationComments": words, "observationTags": words, "classifiedBy": "ranger"},
@@ -91,6 +97,8 @@ def test_a_public_export_gives_nothing_away(recorded, tmp_path, format):
             if format == "megadetector":  # whose paths are kept
                 text = text if private else re.sub("(rhino-spring|secret-ford)/", "", text)
             assert bool(SECRET.search(text)) == private, SECRET.search(text)
+        back = import_records(format, tmp_path / f"{station.name}-False", tmp_path / f"{station.name}-back")
+        assert back.summary.sightings == len(visits()) + (-2 if station == store.folder else 3)
     result = export_station(format, store.folder, tmp_path / "again")
     assert (result.files, result.left_out) == (len(visits()) - 2, {"files that may show people": 2})
 
