@@ -72,11 +72,11 @@ def read_frames(
     """
     capture = _open(Path(path))
     try:
-        due_s, found = 0.0, False
+        due_s, found, bgr = 0.0, False, None
         for index, time_s in _advance(capture):
             if time_s < due_s - 1e-6 or (found and skip(time_s)):
                 continue
-            decoded, bgr = capture.retrieve()
+            decoded, bgr = capture.retrieve(bgr)  # a new 25 MB for each 4K frame would fragment the heap
             if not decoded:
                 continue
             found = True
