@@ -132,6 +132,8 @@ def _file(sheet: Sheet, cells: Cells) -> File:
 
 def _observation(sheet: Sheet, cells: Cells) -> Observation:
     get, kind, name = cells.get, cells["observationType"].lower(), cells.get("scientificName", "")
+    if classified(name)["kind"] == "human":  # people are sometimes down as an animal
+        kind = "human"
     level = get("observationLevel", "media" if "mediaID" in cells else "event").lower()
     return Observation(
         id=cells["observationID"],
@@ -141,8 +143,7 @@ def _observation(sheet: Sheet, cells: Cells) -> Observation:
         event=get("eventID", ""),
         start=sheet.time(cells["eventStart"]),
         end=sheet.time(get("eventEnd")),
-        # People are sometimes down as an animal.
-        kind="human" if classified(name)["kind"] == "human" else kind,
+        kind=kind,
         species=name if kind == "animal" else "",
         count=get("count", 1),
         who=get("classifiedBy", ""),

@@ -74,7 +74,7 @@ def test_a_public_export_gives_nothing_away(recorded, tmp_path, format):
     words = "at rhino spring, 0.04123 N 36,90117 E"
     rows = [observation(visit) for visit in visits()]
     rows[0] |= {"scientificName": "Homo sapiens"}
-    rows[1] |= {"cameraSetupType": "setup"}
+    rows[1] |= {"cameraSetupType": "setup", "observationType": "blank"}
     store = imported(
         tmp_path,
         rows,

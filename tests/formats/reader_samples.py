@@ -77,7 +77,7 @@ PACKAGE = {
     "observations.csv": "observationID,deploymentID,mediaID,eventStart,eventEnd,observationLevel,"
     "observationType,scientificName,count,bboxX,bboxY,bboxWidth,bboxHeight,observationTags\n"
     "o1,Río,m1,2024-07-21T10:00:00Z,2024-07-21T10:00:00Z,media,animal,Lynx lynx,1,0.1,0.2,"
-            "0.3,0.4,flank:left\n"
+    "0.3,0.4,flank:left\n"
     "o2,Río,,2024-07-21T10:00:00Z,2024-07-21T10:01:00Z,event,animal,Lynx lynx,2,,,,,\n",
     "media.csv": "mediaID,deploymentID,timestamp,filePath\nm1,Río,2024-07-21T13:00:00+03:00,a/b.jpg\n",
     "deployments.csv": DEPLOYMENTS,
@@ -195,7 +195,7 @@ SAMPLES = {
         read_rig_log,
         {
             "a.txt": 'I Start date : 2024/07/21 10:00:00\nS {"wait": 1}\nE {"poke": 2}\nD 0 1\n'
-            'D 1500 2\nD 1600 1\n'
+            "D 1500 2\nD 1600 1\n"
         },
     ),
     "pycontrol 2": (
@@ -228,8 +228,8 @@ SAMPLES = {
         labels,
         {
             "a.xml": "<annotation><size><width>16</width><height>8</height></size><object><name>lynx</name>"
-"
-            "            "<bndbox><xmin>1.5</xmin><ymin>2</ymin><xmax>9</xmax><ymax>6</ymax></bndbox></object></annotation>",
+            "<bndbox><xmin>1.5</xmin><ymin>2</ymin><xmax>9</xmax><ymax>6</ymax></bndbox>"
+            "</object></annotation>",
             "a.jpg": PHOTO,
         },
     ),
@@ -306,8 +306,8 @@ SAMPLES = {
     "darwin-core meta.xml": (
         exchanged("darwin-core"),
         {
-"
-            "            "meta.xml": '<archive><core rowType="dwc/Occurrence" ignoreHeaderLines="1" fieldsTerminatedBy=",">'
+            "meta.xml": '<archive><core rowType="dwc/Occurrence" '
+            'ignoreHeaderLines="1" fieldsTerminatedBy=",">'
             '<files><location>occurrence.csv</location></files><field index="1" term="dwc/scientificName"/>'
             '<field index="2" term="dwc/eventDate"/></core></archive>',
             "occurrence.csv": OCCURRENCES,
