@@ -5,7 +5,6 @@ The server is the whole one: it matches, estimates and sends galleries all the w
 
 import multiprocessing
 import shutil
-import socket
 import tempfile
 import threading
 import time
@@ -31,6 +30,7 @@ from playwright.sync_api import sync_playwright
 from fieldstation.core.mqtt import BrokerSettings
 from fieldstation.device.store import DeviceStore
 from fieldstation.device.sync import LinkSettings, Sync
+from fieldstation.server.broker import free_port
 from fieldstation.server.settings import ServerSettings
 from fieldstation.workflows.serve import serve
 
@@ -124,9 +124,7 @@ def main():
     parser.add_argument("--dwell", type=int, default=250, help="milliseconds on each page")
     args = parser.parse_args()
     store = large_station(args.work / "station", args.sightings, args.individuals)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    spawn = multiprocessing.get_context("spawn")
+    port, spawn = free_port(), multiprocessing.get_context("spawn")
     stop, ready = spawn.Event(), spawn.Queue()
     server = spawn.Process(target=run_server, args=(store.folder, port, stop, ready))
     server.start()

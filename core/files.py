@@ -54,3 +54,8 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     with replacing(path, mode) as file:
         file.write(content)
+
+
+def plain(value: object) -> object:
+    """For `json.dumps(default=...)`: numpy's values as Python's, and anything else as its text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -3,8 +3,11 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
+
+_NICENESS = 10
 
 
 def stop_on_signals() -> threading.Event:
@@ -34,3 +37,9 @@ class Watchdog:
         if self._period_s and time.monotonic() - self._fed_at > self._period_s / 4:
             self._fed_at = time.monotonic()
             tell_systemd("WATCHDOG=1")
+
+
+def give_way() -> None:
+    """Let ingest and pages go before this thread's work. Outside Linux, the whole process gives way."""
+    if sys.platform != "win32":
+        os.setpriority(os.PRIO_PROCESS, 0, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))

@@ -120,7 +120,7 @@ def undo(act: Act, earlier: int) -> None:
     if later:
         who, what = _who_and_what(store, later)
         raise Conflict(f"{who} has changed the same records since: {what}. Undo that first.")
-    for (decision,) in store.sql("SELECT id FROM decisions WHERE id = ?1 OR batch = ?1", earlier).fetchall():
+    for decision in store.column("SELECT id FROM decisions WHERE id = ?1 OR batch = ?1", earlier):
         decide_by_name(store, "undo", str(decision), None, act.who)
     for _, table, key, before in store.sql("SELECT * FROM effects WHERE batch = ?", earlier).fetchall():
         _set(store, table, key, json.loads(before), act.id)

@@ -12,7 +12,7 @@ from fieldstation.core.progress import notice
 from fieldstation.server.fleet import device_states
 from fieldstation.server.placing import local_time
 from fieldstation.server.settings import AlertSettings
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import LISTED, StationStore, listed
 
 TIMEOUT_S = 10
 SENT_PER_ROUND = 20
@@ -22,15 +22,12 @@ Alert = tuple[str, dict[str, Any]]  # a key that makes it happen once, and the b
 
 def raise_alerts(store: StationStore, settings: AlertSettings) -> None:
     standing = dict(_about_devices(store, settings))
-    with store.transaction():
-        # An alarm that has cleared may be raised again.
-        store.sql(
-            "DELETE FROM alerts WHERE sent AND key GLOB 'device/*' "
-            "AND key NOT IN (SELECT value FROM json_each(?))",
-            json.dumps(list(standing)),
-        )
-        for key, body in (*standing.items(), *_about_animals(store, settings)):
-            store.sql("INSERT OR IGNORE INTO alerts VALUES (?, ?, ?, 0)", key, time.time(), json.dumps(body))
+    found = standing | dict(_about_animals(store, settings))
+    raised = set(store.column(f"SELECT key FROM alerts WHERE key {LISTED}", listed(found)))
+    # An alarm that has cleared may be raised again.
+    store.sql(f"DELETE FROM alerts WHERE sent AND key GLOB 'device/*' AND key NOT {LISTED}", listed(standing))
+    fresh = [(key, time.time(), json.dumps(body)) for key, body in found.items() if key not in raised]
+    store.write_many("INSERT INTO alerts VALUES (?, ?, ?, 0)", fresh)
 
 
 def _about_devices(store: StationStore, settings: AlertSettings) -> Iterator[Alert]:

@@ -9,7 +9,7 @@ from typing import Any
 from fieldstation.core.errors import InputError
 from fieldstation.server.acts import Act, Conflict
 from fieldstation.server.stable_ids import GROUP_PREFIX, mint_individual, named_species
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import LISTED, StationStore, listed
 from fieldstation.server.verdicts import detail_columns, patched
 
 # A merge or a split holds this many of each animal's sightings in place. The matcher places any others.
@@ -216,13 +216,11 @@ def _leave(act: Act, rows: Sequence[Row], whole_stays: bool = False) -> set[str]
 
 def _members(store: StationStore, individual: str, but: Sequence[str] = ()) -> list[str]:
     """Those that people have ruled on first, then the clearest."""
-    rows = store.sql(
-        "SELECT key FROM sightings WHERE live AND individual = ? "
-        "AND key NOT IN (SELECT value FROM json_each(?)) "
+    return store.column(
+        f"SELECT key FROM sightings WHERE live AND individual = ? AND key NOT {LISTED} "
         "ORDER BY touched > 0 DESC, partial, score DESC LIMIT ?",
-        *(individual, json.dumps(list(but)), MOST_PINNED),
+        *(individual, listed(but), MOST_PINNED),
     )
-    return [key for (key,) in rows]
 
 
 def _individual_in(act: Act, key: str) -> Row:

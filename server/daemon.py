@@ -1,9 +1,7 @@
 """The server daemon: ingest on the calling thread, and the slower jobs beside it."""
 
-import os
 import socket
 import sqlite3
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,7 +13,7 @@ from filelock import FileLock, Timeout
 from fieldstation.core.errors import InputError
 from fieldstation.core.mqtt import BrokerSettings
 from fieldstation.core.progress import notice
-from fieldstation.core.service import Watchdog, tell_systemd
+from fieldstation.core.service import Watchdog, give_way, tell_systemd
 from fieldstation.server import alerts, catalogue
 from fieldstation.server.broker import embedded_broker
 from fieldstation.server.enrolment import server_credentials
@@ -31,7 +29,6 @@ USUAL_MQTT_PORT = 1883
 JOB_PAUSE_S = 1.0
 JOB_RETRY_S = 30.0
 ALERTS_EVERY_S = 10.0
-NICENESS = 15
 
 # Called again and again on a thread of its own; it returns quickly when there is nothing to do.
 Job = Callable[[StationStore, threading.Event], object]
@@ -103,10 +100,10 @@ def standard_jobs(settings: ServerSettings) -> list[Job]:
         give_way()
         while not (stop.is_set() or catalogue.is_current(store)):
             drew = catalogue.draw_round(store, partial(describer, store, store.note("embedder")), stop.is_set)
-            _publish(store)
             if not drew:
                 break
-        _publish(store)
+            _publish(store)
+        _publish(store)  # also what `run` or a job drew
 
     def alert(store: StationStore, stop: threading.Event) -> None:
         if settings.alerts:
@@ -115,12 +112,6 @@ def standard_jobs(settings: ServerSettings) -> list[Job]:
         stop.wait(ALERTS_EVERY_S)
 
     return [keep_catalogue, alert]
-
-
-def give_way() -> None:
-    """Let ingest and pages go before this thread's work. Outside Linux, the whole process gives way."""
-    if sys.platform != "win32":
-        os.setpriority(os.PRIO_PROCESS, 0, max(NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
 
 
 def _publish(store: StationStore) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from fieldstation.core.files import plain
 from fieldstation.server.catalogue import species_ids, survey_of
 from fieldstation.server.effort import Effort, efforts, places_of
 from fieldstation.server.population.survey import Survey
@@ -72,11 +73,7 @@ def _digest_species(store: StationStore, species: str, survey: Survey) -> None:
 
 
 def _keep(store: StationStore, name: str, body: Any) -> None:
-    store.sql("INSERT OR REPLACE INTO digests VALUES (?, ?)", name, json.dumps(body, default=_plain))
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    store.sql("INSERT OR REPLACE INTO digests VALUES (?, ?)", name, json.dumps(body, default=plain))
 
 
 def station_totals(store: StationStore, found: list[Effort]) -> dict[str, Any]:

@@ -44,21 +44,31 @@ class Drawing:
         ruled = as_drawn(store, self._verdicts.keys)
         species |= self._match(sightings, species, ruled)
         ids, merged = self._lasting_ids()
-        found = {key: ids[match.individual] for key, match in self._matches.items() if match.individual}
-        # A name stays with its animal's id when the photo that it was given on is lost.
-        stored = ruled | as_last_drawn(store, (key for key, _ in self._verdicts.details))
-        now = {key: merged.get(row["individual"], row["individual"]) for key, row in stored.items()}
-        self._write_individuals(ids, species, now | {key: found.get(key) for key in self._open})
+        self._write_individuals(ids, species, self._holders(ids, merged, ruled))
         self._write_sightings(ids, origins, species)
         self._write_merges(merged)
-        changed = (
-            f"SELECT id FROM individuals WHERE id {LISTED} AND touched > {self._decided_to:d} "
-            "AND merged_into > ''"
+        self._tidy_up(ids)
+
+    def _individual_of(self, key: str, ids: Mapping[str, str]) -> str | None:
+        return ids.get(self._matches.get(key, UNSORTED).individual or "")
+
+    def _holders(
+        self, ids: Mapping[str, str], merged: Mapping[str, str], ruled: Mapping[str, Row]
+    ) -> dict[str, str | None]:
+        """The individual of each sighting that people ruled on. That of a lost one is what it last was."""
+        stored = {**ruled, **as_last_drawn(self._store, (key for key, _ in self._verdicts.details))}
+        holders = {key: merged.get(row["individual"], row["individual"]) for key, row in stored.items()}
+        return holders | {key: self._individual_of(key, ids) for key in self._open}
+
+    def _tidy_up(self, ids: Mapping[str, str]) -> None:
+        store, placed = self._store, {key: self._individual_of(key, ids) for key in self._open}
+        individuals = set(placed.values()) - {None}
+        query = f"SELECT id FROM individuals WHERE id {LISTED} AND touched > ? AND merged_into > ''"
+        merged_meanwhile = store.column(query, listed(individuals), self._decided_to)
+        mark_pending(
+            store, (key for key in placed if placed[key] in merged_meanwhile), afresh=True, first=True
         )
-        gone = set(store.column(changed, listed(set(found.values()))))
-        mark_pending(store, (key for key in self._open if found.get(key) in gone), afresh=True, first=True)
-        placed = {found[key] for key in self._open if key in found}
-        store.write_many("UPDATE individuals SET stale = 1 WHERE id = ?", [(one,) for one in placed])
+        store.write_many("UPDATE individuals SET stale = 1 WHERE id = ?", [(one,) for one in individuals])
         store.sql("DELETE FROM species WHERE id NOT IN (SELECT species FROM tallies WHERE sightings)")
         choose_exemplars(store)
 
@@ -80,9 +90,8 @@ class Drawing:
             if is_whole:
                 scope = whole_scope(members)
             else:
-                scope = Surroundings(store, name, self._round, self._verdicts, ruled, self._describe).scope(
-                    members
-                )
+                around = Surroundings(store, name, self._round, self._verdicts, ruled, self._describe)
+                scope = around.scope(members)
             grouping = match_scope(store, scope, self._verdicts, ruled, comparisons)
             self._matches |= grouping.matches
             self._false_new |= grouping.false_new
@@ -164,7 +173,7 @@ class Drawing:
                 key, None if key in self._round.afresh or self._round.keys is None else one.origin
             )
             row = (origin, species.get(key), self._events.get(key, one.record.encounter), reviewed)
-            stays = one.individual in settled and one.individual == ids.get(match.individual or "")
+            stays = one.individual in settled and one.individual == self._individual_of(key, ids)
             # Why it first went to its individual is worth more than that it was held there.
             if stays and (key not in self._round.afresh or one.decision == "new"):
                 stayed[key] = row

@@ -18,7 +18,7 @@ def publish_gallery(store: StationStore) -> None:
     given = {(kind, key, device): json.loads(body) for kind, key, device, body in rows}
     photos = dict.fromkeys(key for kind, key, _ in given if kind == "gallery")
     photos |= dict(store.sql("SELECT key, individual FROM exemplars WHERE rank <= ?", PHOTOS_FOR_EACH_FLANK))
-    wanted: dict[tuple[str, str, str], object]
+    wanted: dict[tuple[str, str, str], dict[str, str | None]]
     wanted = {("merge", name, device): {"into": into} for (device, name), into in _merges(store).items()}
     wanted |= {("gallery", key, EVERY_DEVICE): {"individual": one} for key, one in photos.items()}
     changed = [order for order, body in wanted.items() if given.get(order) != body]

@@ -14,6 +14,7 @@ from fieldstation.models.identify.gallery import Gallery
 from fieldstation.models.identify.observation import Candidate, Observation
 from fieldstation.server.catalogue import station_describer
 from fieldstation.server.descriptions import load_descriptions
+from fieldstation.server.exemplars import lookalikes_in
 from fieldstation.server.store import StationStore
 
 PHOTOS_FOR_EACH_FLANK, SHORTLIST = 3, 400
@@ -69,7 +70,12 @@ class Searcher:
             self._embeddings = np.frombuffer(b"".join(row[3] for row in rows), np.float32)
         order = np.argsort(-self._embeddings.reshape(-1, len(query.embedding)) @ query.embedding)
         nearest = [self._photos[index] for index in order[:SHORTLIST]]
-        return [(key, individual) for key, individual, species in nearest if species == nearest[0][2]]
+        shortlist = [(key, individual) for key, individual, species in nearest if species == nearest[0][2]]
+        if len(self._photos) > SHORTLIST:  # among so many, a general likeness no longer finds the animal
+            lookalikes = lookalikes_in(self.store, nearest[0][2])
+            lookalikes.catch_up(self.store, nearest[0][2], (), lambda keys: None)
+            shortlist[:0] = [(key, individual) for key, individual in lookalikes.of(query) if individual]
+        return shortlist
 
 
 @cache

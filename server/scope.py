@@ -84,8 +84,10 @@ class Surroundings:
         pairs = {key: first for key, first in pairs.items() if {key, first.key} & self._open.keys()}
         self._take_up(self._others({*pairs, *(first.key for first in pairs.values())}))
         encounters = {one.record.encounter for one in self._open.values()}
-        wanted = {one.key for one in near if one.record.encounter in encounters} | self._witnesses()
-        lessons = set()
+        return self._with_fixed({one.key for one in near if one.record.encounter in encounters}, pairs)
+
+    def _with_fixed(self, companions: set[str], pairs: Mapping[str, Live]) -> Scope:
+        wanted, lessons = companions | self._witnesses(), set()
         if self._found:
             query = f"SELECT key FROM exemplars WHERE individual {LISTED} ORDER BY rank, key LIMIT ?"
             crowd = self._store.column(query, listed(self._animals[:CROWD]), 4 * CROWD)

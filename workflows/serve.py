@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from fieldstation.core.progress import notice
-from fieldstation.server.daemon import Job, give_way, run_server, standard_jobs
+from fieldstation.core.service import give_way
+from fieldstation.server.daemon import Job, run_server, standard_jobs
 from fieldstation.server.digest import keep_digests
 from fieldstation.server.geo.job import map_flights
 from fieldstation.server.settings import ServerSettings

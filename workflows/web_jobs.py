@@ -16,15 +16,14 @@ from typing import Any
 import numpy as np
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.files import write_atomically
+from fieldstation.core.files import plain, write_atomically
 from fieldstation.core.progress import Report, progress, report_to
+from fieldstation.core.service import give_way
 from fieldstation.server.store import StationStore, open_station
-from fieldstation.server.web.jobs import RESULTS, end_job
+from fieldstation.server.web.jobs import RESULTS, arguments_of, end_job
 from fieldstation.workflows.web_process import when_parent_ends
 
 RESULTS_KEPT = 30
-# Arguments that are paths within the station.
-_PATHS = "media deployments detector classifier out model_path video tracks strokes data"
 Result = dict[str, Any]
 
 
@@ -208,8 +207,6 @@ JOBS: dict[str, Callable[..., Result]] = {
 def run_job(store: StationStore, number: int) -> None:
     """Do a queued job, and write its progress and outcome into its row."""
     row, due_at = store.sql("SELECT * FROM jobs WHERE id = ?", number).fetchone(), 0.0
-    arguments = json.loads(row["arguments"])
-    arguments |= {name: store.folder / arguments[name] for name in _PATHS.split() if arguments.get(name)}
 
     def report(stage: str, share: float) -> None:
         nonlocal due_at
@@ -219,7 +216,7 @@ def run_job(store: StationStore, number: int) -> None:
 
     report_to(report)
     try:
-        result = JOBS[row["kind"]](Job(store, number, row["who"], report), **arguments)
+        result = JOBS[row["kind"]](Job(store, number, row["who"], report), **arguments_of(store, row))
     except (InputError, OSError) as error:
         end_job(store, number, "failed", error=_without_paths(str(error), store.folder))
     except ModuleNotFoundError as error:
@@ -230,10 +227,7 @@ def run_job(store: StationStore, number: int) -> None:
             error=f"This needs {error.name}. Install the [train] extra on the station.",
         )
     else:
-        plain = json.dumps(
-            result, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
-        )
-        end_job(store, number, "done", plain)
+        end_job(store, number, "done", json.dumps(result, default=plain))
 
 
 def _without_paths(message: str, station: Path) -> str:
@@ -243,6 +237,5 @@ def _without_paths(message: str, station: Path) -> str:
 
 if __name__ == "__main__":
     when_parent_ends(lambda: os._exit(1))
-    if hasattr(os, "nice"):
-        os.nice(10)  # ingest and pages come first
+    give_way()
     run_job(open_station(Path(sys.argv[1])), int(sys.argv[2]))

@@ -1,4 +1,4 @@
-"""The labelling page's routes. A set is a labelling workspace, with its keypoints as COCO beside it."""
+"""The labelling page's routes."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Response
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import write_atomically
@@ -20,6 +20,14 @@ from fieldstation.server.acts import Conflict
 from fieldstation.server.web.api.uploads import SET_ABOUT, SETS, Task, Upload, trained_models, upload_folder
 from fieldstation.server.web.cards import picture
 from fieldstation.server.web.jobs import queue_job
+from fieldstation.server.web.labelling_sets import (
+    KEYPOINTS,
+    WORKSPACE,
+    Animal,
+    answers_in,
+    pictures_in,
+    save_answers,
+)
 from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 
 if TYPE_CHECKING:
@@ -27,7 +35,6 @@ if TYPE_CHECKING:
 
 router = APIRouter(tags=["labelling"])
 
-WORKSPACE, KEYPOINTS, ANSWERS = "boxes", "keypoints.json", "answers.json"
 Count = Annotated[int, Field(ge=1, le=500)]
 _saving, _posing = threading.Lock(), threading.Lock()
 
@@ -45,15 +52,6 @@ class More(Body):
     count: Count = 40
 
 
-class Animal(Body):
-    name: Name
-    box: tuple[float, float, float, float]
-    keypoints: list[tuple[float, float] | None] = []
-
-
-_MARKED = TypeAdapter(dict[str, list[Animal]])
-
-
 class Answer(Body):
     animals: Annotated[list[Animal], Field(max_length=2000)]
 
@@ -68,10 +66,6 @@ def _set(visit: Visit, name: str) -> tuple[Path, Json]:
     return folder, json.loads((folder / SET_ABOUT).read_bytes())
 
 
-def _pictures(folder: Path, stage: str) -> dict[str, Path]:
-    return {path.name: path for path in sorted((folder / WORKSPACE / stage / "images").glob("*.jpg"))}
-
-
 @router.get("/labelling")
 def sets(visit: Reviewer) -> Json:
     """The station's labelling sets."""
@@ -79,7 +73,7 @@ def sets(visit: Reviewer) -> Json:
 
 
 def _outline(visit: Visit, folder: Path) -> Json:
-    counts = {stage: len(_pictures(folder, stage)) for stage in ("pending", "checked")}
+    counts = {stage: len(pictures_in(folder, stage)) for stage in ("pending", "checked")}
     return {"name": folder.name, **counts, "models": list(trained_models(visit, folder.name))}
 
 
@@ -111,8 +105,8 @@ def one_set(visit: Reviewer, name: str) -> Json:
     folder, about = _set(visit, name)
     pending = folder / WORKSPACE / "pending"
     return {
-        "pending": list(_pictures(folder, "pending")),
-        "checked": len(_pictures(folder, "checked")),
+        "pending": list(pictures_in(folder, "pending")),
+        "checked": len(pictures_in(folder, "checked")),
         "classes": list(read_class_names(pending).values()) if pending.is_dir() else [],
         "parts": about["parts"],
         "models": {task: str(path.absolute()) for task, path in trained_models(visit, name).items()},
@@ -123,7 +117,7 @@ def one_set(visit: Reviewer, name: str) -> Json:
 def picture_file(visit: Reviewer, name: str, image: str) -> Response:
     """One picture of a set."""
     folder, _ = _set(visit, name)
-    if (path := (_pictures(folder, "checked") | _pictures(folder, "pending")).get(image)) is None:
+    if (path := (pictures_in(folder, "checked") | pictures_in(folder, "pending")).get(image)) is None:
         raise HTTPException(404, f"This set has no picture '{image}'.")
     return picture(read_photo(path))
 
@@ -138,7 +132,7 @@ def guesses(visit: Reviewer, name: str, image: str) -> Json:
     if found is None:
         raise Conflict("Someone has just checked this picture.")
     boxes = [astuple(box)[1:] for box in found.boxes]
-    if marked := _marked(folder).get(image):  # it was checked before, and opened again
+    if marked := answers_in(folder).get(image):  # it was checked before, and opened again
         keypoints = [min(marked, key=lambda one: math.dist(one.box, box)).keypoints for box in boxes]
     elif boxes and (model := trained_models(visit, name).get("pose")):
         pixels = read_photo(found.path)
@@ -172,13 +166,13 @@ def correct(visit: Reviewer, name: str, image: str, given: Answer) -> Json:
     if any(len(animal.keypoints) not in (0, len(about["parts"])) for animal in given.animals):
         raise InputError(f"Give each animal {len(about['parts'])} keypoints, null for those that are hidden.")
     with _saving:
-        if image not in _pictures(folder, "pending"):
+        if image not in pictures_in(folder, "pending"):
             raise Conflict("Someone has just checked this picture. Their answer stands.")
         correct_picture(folder / WORKSPACE, image, [LabelledBox(one.name, *one.box) for one in given.animals])
         if about["parts"]:
             blank = {"keypoints": [None] * len(about["parts"])}
             animals = [one if one.keypoints else one.model_copy(update=blank) for one in given.animals]
-            _save_keypoints(folder, about["parts"], _marked(folder) | {image: animals})
+            save_answers(folder, about["parts"], answers_in(folder) | {image: animals})
     return one_set(visit, name)
 
 
@@ -189,43 +183,12 @@ def reopen(visit: Reviewer, name: str, image: str) -> Json:
 
     folder, about = _set(visit, name)
     with _saving:
-        if image not in _pictures(folder, "checked"):
+        if image not in pictures_in(folder, "checked"):
             raise Conflict("That picture is waiting to be checked already.")
         reopen_picture(folder / WORKSPACE, image)
         if about["parts"]:
-            _save_keypoints(folder, about["parts"], _marked(folder))
+            save_answers(folder, about["parts"], answers_in(folder))
     return one_set(visit, name)
-
-
-def _marked(folder: Path) -> dict[str, list[Animal]]:
-    return _MARKED.validate_json((folder / ANSWERS).read_bytes()) if (folder / ANSWERS).exists() else {}
-
-
-def _save_keypoints(folder: Path, parts: list[str], marked: dict[str, list[Animal]]) -> None:
-    """All answers are kept. Those of checked pictures are also written as COCO, to train on."""
-    write_atomically(folder / ANSWERS, _MARKED.dump_json(marked))
-    checked = _pictures(folder, "checked")
-    images = [name for name in marked if name in checked and any(any(one.keypoints) for one in marked[name])]
-    posed = [
-        (number, one) for number, name in enumerate(images, 1) for one in marked[name] if any(one.keypoints)
-    ]
-    coco = {
-        "categories": [{"id": 1, "name": "animal", "keypoints": parts, "skeleton": []}],
-        "images": [
-            {"id": n, "file_name": f"{WORKSPACE}/checked/images/{name}"} for n, name in enumerate(images, 1)
-        ],
-        "annotations": [
-            {
-                "id": number,
-                "image_id": image,
-                "category_id": 1,
-                "bbox": [*one.box[:2], one.box[2] - one.box[0], one.box[3] - one.box[1]],
-                "keypoints": [value for at in one.keypoints for value in ((*at, 2) if at else (0, 0, 0))],
-            }
-            for number, (image, one) in enumerate(posed, 1)
-        ],
-    }
-    write_atomically(folder / KEYPOINTS, json.dumps(coco).encode())
 
 
 @router.post("/labelling/{name}/train")
@@ -233,10 +196,10 @@ def train(visit: Reviewer, name: str, given: Training) -> Json:
     """Start the job that trains a site model on the checked pictures. Its result has the held-out score."""
     folder, about = _set(visit, name)
     data = folder / (KEYPOINTS if given.task == "pose" else WORKSPACE)
-    if not _pictures(folder, "checked"):
+    if not pictures_in(folder, "checked"):
         raise InputError("Check some pictures first.")
     if given.task == "pose" and not any(
-        any(one.keypoints) for ones in _marked(folder).values() for one in ones
+        any(one.keypoints) for ones in answers_in(folder).values() for one in ones
     ):
         raise InputError("Mark some keypoints first.")
     options = given.model_dump() | {"parts": about["parts"]}

@@ -10,7 +10,7 @@ from fieldstation.core.photos import Pixels, encode_jpeg
 from fieldstation.server.coarse import COORDINATE_DECIMALS
 from fieldstation.server.digest import read_digest
 from fieldstation.server.report.tables import time_text
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import StationStore, listed
 from fieldstation.server.web.site import Json, Visit
 
 KEPT_A_WHILE = {"cache-control": "private, max-age=600"}
@@ -49,7 +49,7 @@ def sighting_cards(store: StationStore, rows: Iterable[Row]) -> list[Json]:
             "file": row["path"],
             "encounter": row["event"] or row["encounter"],
         }
-        for row in store.sql(_SIGHTINGS, json.dumps([row[0] for row in rows]))
+        for row in store.sql(_SIGHTINGS, listed(row[0] for row in rows))
     ]
 
 

@@ -5,7 +5,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from sqlite3 import Row
 from typing import Any
 
@@ -20,12 +19,13 @@ RESULTS = "results"  # has a folder of files for each recent job, by its number
 MOST_WAITING = 20
 _OF_LANE = f"(kind IN {QUICK}) = ?"
 _POLL_S = 0.2
+_PATH = "within the station"
 
 
 def queue_job(visit: Visit, kind: str, subject: str, **arguments: Any) -> Json:
     """Paths among `arguments` are kept relative to the station. Asking twice queues one job."""
     store = visit.store
-    given = json.dumps(arguments, default=lambda path: Path(path).relative_to(store.folder).as_posix())
+    given = json.dumps(arguments, default=lambda path: {_PATH: path.relative_to(store.folder).as_posix()})
     with store.transaction():
         job = store.value(
             "SELECT id FROM jobs WHERE state = 'waiting' AND (kind, subject, arguments) = (?, ?, ?)",
@@ -39,6 +39,12 @@ def queue_job(visit: Visit, kind: str, subject: str, **arguments: Any) -> Json:
         query = "INSERT INTO jobs (at, who, kind, subject, arguments) VALUES (?, ?, ?, ?, ?)"
         job = job or store.sql(query, time.time(), visit.user.name, kind, subject, given).lastrowid
     return job_card(store.sql("SELECT * FROM jobs WHERE id = ?", job).fetchone())
+
+
+def arguments_of(store: StationStore, row: Row) -> Json:
+    return json.loads(
+        row["arguments"], object_hook=lambda one: store.folder / one[_PATH] if _PATH in one else one
+    )
 
 
 def job_card(row: Row) -> Json:

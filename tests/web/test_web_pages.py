@@ -191,7 +191,7 @@ def test_from_an_empty_station_to_a_card_and_its_deployment(data, running, visit
         for label, value in {
             "Latitude": "-1.25",
             "Longitude": "36.5",
-            "Set up": "03012026\t063000A",
+            "Set up": "03012026063000A",
             "Hours ahead": "3",
         }.items():
             type_in(page.locator("dialog").get_by_label(label), value)

@@ -13,7 +13,7 @@ from fieldstation.core.errors import InputError
 from fieldstation.server import acts, corrections
 from fieldstation.server.decisions import newest_decision
 from fieldstation.server.schema import TO_REVIEW
-from fieldstation.server.store import StationStore
+from fieldstation.server.store import LISTED, StationStore, listed
 from fieldstation.server.web.cards import sighting_card, sighting_cards
 from fieldstation.server.web.site import Body, Json, Name, Number, Reviewer
 
@@ -50,11 +50,8 @@ def next_matches(visit: Reviewer, wanted: Wanted) -> Json:
         for key in [key for key, (_, until) in _held.items() if until < now]:
             del _held[key]
         others = [key for key, (tab, _) in _held.items() if tab != wanted.tab]
-        query = (
-            f"SELECT rowid, * {_QUEUE} AND key NOT IN (SELECT value FROM json_each(?)) "
-            "ORDER BY shift DESC, partial LIMIT ?"
-        )
-        rows = store.sql(query, wanted.species, json.dumps(wanted.but + others), HANDED_OUT).fetchall()
+        query = f"SELECT rowid, * {_QUEUE} AND key NOT {LISTED} ORDER BY shift DESC, partial LIMIT ?"
+        rows = store.sql(query, wanted.species, listed(wanted.but + others), HANDED_OUT).fetchall()
         _held.update({row["key"]: (wanted.tab, now + HELD_FOR_S) for row in rows})
     waiting = store.value(f"SELECT count(*) FROM (SELECT 1 {_QUEUE} LIMIT ?)", wanted.species, MOST_COUNTED)
     return {"matches": [_match(store, row) | {"seen": seen} for row in rows], "waiting": waiting}
@@ -71,8 +68,9 @@ def _match(store: StationStore, row: Row) -> Json:
             candidates.setdefault(card["individual"], {"probability": probability, "sighting": card})
     for individual, candidate in candidates.items():
         query = "SELECT key FROM sightings WHERE live AND individual = ? AND key NOT IN (?, ?) LIMIT ?"
-        photos = store.sql(query, individual, row["key"], candidate["sighting"]["key"], MORE_PHOTOS)
-        candidate["more"] = [key for (key,) in photos]
+        candidate["more"] = store.column(
+            query, individual, row["key"], candidate["sighting"]["key"], MORE_PHOTOS
+        )
     return {
         "sighting": sighting_cards(store, [row])[0],
         "shift": row["shift"],

@@ -59,11 +59,11 @@ def _order_number(store: StationStore, kind: str, device: str) -> int:
 @router.get("/rigs")
 def rigs(visit: Reviewer) -> Json:
     """The devices that have sent a rig's session."""
-    rows = visit.store.sql(
+    devices = visit.store.column(
         "SELECT DISTINCT device FROM entries JOIN streams ON streams.id = stream "
         "WHERE valid AND kind = 'rig_session' ORDER BY 1"
     )
-    return {"rigs": [device for (device,) in rows]}
+    return {"rigs": devices}
 
 
 @router.get("/rigs/{device}")

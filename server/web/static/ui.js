@@ -37,6 +37,8 @@ export const heading = (title, text, ...actions) =>
   h("header.heading", h("div", h("h1", title), text && h("p", text)), row(actions));
 export const field = (label, control, help) => h("label.field", h("span", label), control, help && h("small", help));
 export const input = (name, value, more = {}) => h("input", { name, autocomplete: "off", ...more, value });
+// With a latest date, typing moves on after four digits of the year.
+export const DAYS = { type: "date", min: "1900-01-01", max: "2998-12-31" };
 export const checkbox = (name, label, checked = false) =>
   h("label.check", h("input", { type: "checkbox", name, checked }), label);
 

@@ -1,6 +1,6 @@
 import { get, post } from "../api.js";
 import { count, day, h, number } from "../dom.js";
-import { ask, button, card, decided, field, form, heading, hint, input, row, select, suggesting, table } from "../ui.js";
+import { DAYS, ask, button, card, decided, field, form, heading, hint, input, row, select, suggesting, table } from "../ui.js";
 import { jobList, uploader } from "../work.js";
 
 async function addCard(page, listed) {
@@ -37,7 +37,7 @@ const local = (iso, offsetS) => iso && new Date(Date.parse(iso) + 1000 * offsetS
 
 function deploymentFields(one) {
   const numeric = (name, value, limit) => input(name, value, { type: "number", step: "any", min: -limit, max: limit });
-  const time = (name) => input(name, local(one[name], one.utc_offset_s ?? 0), { type: "datetime-local", step: 1 });
+  const time = (name) => input(name, local(one[name], one.utc_offset_s ?? 0), { type: "datetime-local", step: 1, max: `${DAYS.max}T00:00` });
   const set = h("fieldset.fields",
     field("Deployment", input("name", one.name, { required: true })), field("Station", input("place", one.place, { required: true })),
     field("Latitude", numeric("latitude", one.latitude, 90), "South is negative."), field("Longitude", numeric("longitude", one.longitude, 180), "West is negative."),

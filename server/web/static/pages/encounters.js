@@ -1,7 +1,7 @@
 import { get, url } from "../api.js";
 import { day, fill, h } from "../dom.js";
 import { Selection, sightingTile } from "../tiles.js";
-import { button, empty, field, heading, input, link, pager, select } from "../ui.js";
+import { DAYS, button, empty, field, heading, input, link, pager, select } from "../ui.js";
 
 const CONFIDENCE = [["", "Any"], ["0.9-", "Very sure (90% up)"], ["0.7-", "Fairly sure (70% up)"], ["-0.7", "Doubtful (up to 70%)"]];
 const IDENTITY = [["", "Any"], ["known", "Known animal"], ["new", "First sighting"], ["unsure", "Unsure"]];
@@ -30,11 +30,10 @@ export default async function (page) {
   }
   // A date counts once it is whole: typing a year passes through 0002, 0020 and 0202.
   const onchange = ({ target }) => target.validity.valid && (location.hash = url`#/encounters${Object.fromEntries(new FormData(target.form))}`);
-  const dates = { type: "date", min: "1900-01-01", max: "2998-12-31" };
   const filters = h("form.filters", { onchange },
     field("Species", select("species", [["", "All"], ...choices.species.map((one) => [one.id, one.name]), ["none", "Not known"]], query.species)),
     field("Station", select("place", [["", "All"], ...choices.places], query.place)),
-    field("From", input("first_day", query.first_day, dates)), field("To", input("last_day", query.last_day, dates)),
+    field("From", input("first_day", query.first_day, DAYS)), field("To", input("last_day", query.last_day, DAYS)),
     field("Detection", select("confidence", CONFIDENCE, confidence)), field("Identity", select("identity", IDENTITY, query.identity)));
   return [
     heading("Encounters", selection ? "Tick sightings to correct them together. Shift ticks a range." : "Every animal that a camera has seen.",

@@ -1,7 +1,7 @@
 import { get, post, url } from "../api.js";
 import { capital, day, figure, fill, h, number, percent, whenChanged } from "../dom.js";
 import { estimateFigure, nameGroupButton } from "../estimate.js";
-import { button, card, empty, field, form, heading, hint, input, link, pill, row, select, stat, table } from "../ui.js";
+import { DAYS, button, card, empty, field, form, heading, hint, input, link, pill, row, select, stat, table } from "../ui.js";
 import { jobFile, outcome } from "../work.js";
 
 const MODELS = [
@@ -91,7 +91,7 @@ export default async function (page) {
     form(".filters", fit,
       field("Species", select("species", all.map((one) => [one.id, one.name]), species.id, { onchange })),
       field("Model", select("model", MODELS.filter(([model]) => model !== "secr" || page.can("reviewer")))),
-      field("From", input("first_day", "", { type: "date" })), field("To", input("last_day", "", { type: "date" })),
+      field("From", input("first_day", "", DAYS)), field("To", input("last_day", "", DAYS)),
       field("Days in an occasion", input("occasion_days", 1, { type: "number", min: 0.01, max: 366, step: "any", required: true })),
       h("button.primary", "Estimate")),
     own, usual, downloads(page, formats),

@@ -1,0 +1,55 @@
+"""The files of a labelling set: a labelling workspace, with its keypoints as COCO beside it."""
+
+import json
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from fieldstation.core.files import write_atomically
+from fieldstation.server.web.site import Body, Name
+
+WORKSPACE, KEYPOINTS, ANSWERS = "boxes", "keypoints.json", "answers.json"
+
+
+class Animal(Body):
+    name: Name
+    box: tuple[float, float, float, float]
+    keypoints: list[tuple[float, float] | None] = []
+
+
+_MARKED = TypeAdapter(dict[str, list[Animal]])
+
+
+def pictures_in(folder: Path, stage: str) -> dict[str, Path]:
+    return {path.name: path for path in sorted((folder / WORKSPACE / stage / "images").glob("*.jpg"))}
+
+
+def answers_in(folder: Path) -> dict[str, list[Animal]]:
+    return _MARKED.validate_json((folder / ANSWERS).read_bytes()) if (folder / ANSWERS).exists() else {}
+
+
+def save_answers(folder: Path, parts: list[str], marked: dict[str, list[Animal]]) -> None:
+    """All answers are kept. Those of checked pictures are also written as COCO, to train on."""
+    write_atomically(folder / ANSWERS, _MARKED.dump_json(marked))
+    checked = pictures_in(folder, "checked")
+    images = [name for name in marked if name in checked and any(any(one.keypoints) for one in marked[name])]
+    posed = [
+        (number, one) for number, name in enumerate(images, 1) for one in marked[name] if any(one.keypoints)
+    ]
+    coco = {
+        "categories": [{"id": 1, "name": "animal", "keypoints": parts, "skeleton": []}],
+        "images": [
+            {"id": n, "file_name": f"{WORKSPACE}/checked/images/{name}"} for n, name in enumerate(images, 1)
+        ],
+        "annotations": [
+            {
+                "id": number,
+                "image_id": image,
+                "category_id": 1,
+                "bbox": [*one.box[:2], one.box[2] - one.box[0], one.box[3] - one.box[1]],
+                "keypoints": [value for at in one.keypoints for value in ((*at, 2) if at else (0, 0, 0))],
+            }
+            for number, (image, one) in enumerate(posed, 1)
+        ],
+    }
+    write_atomically(folder / KEYPOINTS, json.dumps(coco).encode())
