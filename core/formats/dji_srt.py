@@ -18,9 +18,9 @@ _CUE = re.compile(r"(\d{1,4}):(\d\d):(\d\d)[,.](\d{1,3})\s*-->[^\r\n]*")
 _CLOCK = re.compile(r"(\d{4})[-./](\d\d?)[-./](\d\d?)[ T]+(\d\d?):(\d\d):(\d\d)(?:[,.:](\d{3}))?")
 # A value counts only when something follows it, so a file cut off in mid-number gives no wrong digits.
 _NAMED = re.compile(rf"\b([a-z_]+)\s*:\s*({_NUMBER})(?=[^\d.])")
-_BRACKETED = re.compile(rf"(?:gps|rtk)\s*\(\s*({_NUMBER})\s*,\s*({_NUMBER})\s*(?:,([^)]{0, 40}))?\)")
+_BRACKETED = re.compile(rf"(?:gps|rtk)\s*\(\s*({_NUMBER})\s*,\s*({_NUMBER})\s*(?:,([^)]{{0,40}}))?\)")
 _HEIGHT = re.compile(rf"\bh\s+({_NUMBER})\s*(m|ft)\b")
-_GIMBAL = re.compile(rf"g\.pry\s*\(\s*({_NUMBER})[^,]{0, 20},\s*({_NUMBER})[^,]{0, 20},\s*({_NUMBER})")
+_GIMBAL = re.compile(rf"g\.pry\s*\(\s*({_NUMBER})[^,]{{0,20}},\s*({_NUMBER})[^,]{{0,20}},\s*({_NUMBER})")
 _LONGITUDE_FIRST = re.compile(r"home\s*\(|\bd\s+[\d.]+\s*(?:m|ft)\b|\bh\.s\b")
 
 
