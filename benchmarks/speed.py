@@ -49,7 +49,7 @@ def run_cell(feature: Feature, way: str, size: int, data: Path, work: Path) -> d
 
 def measure(feature: Feature, ways: list[str], data: Path, work: Path) -> dict[str, dict[int, dict]]:
     cells: dict[str, dict[int, dict]] = {way: {} for way in WAYS if way in feature.ways and way in ways}
-    for size in feature.sizes:
+    for size in feature.sizes if cells else ():
         if not (made := work / feature.make.__name__ / f"{size}.made").exists():
             run_cell(feature, "make", size, data, work) and made.touch()
         for way in cells:

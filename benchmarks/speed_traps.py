@@ -101,10 +101,14 @@ def run_mqtt(case: Case):
 
 
 def detector_and_descriptor(case: Case):
-    """Only the two networks, and one animal to a photo: no matching, catalogue, estimate or report."""
+    """Only the two networks, the second on each labelled animal: no matching, catalogue, estimate or report."""
     from identity_speed import forward
 
-    detect, describe = next(spruce(case)), forward("swin_tiny_patch4_window7_224", 224, case.size)
+    boxes = [
+        len(path.read_text().splitlines()) for path in (case.data / "boxes/savanna/test/labels").iterdir()
+    ]
+    crops = round(case.size * sum(boxes) / len(boxes))
+    detect, describe = next(spruce(case)), forward("swin_tiny_patch4_window7_224", 224, crops)
     describe()
     yield lambda: (detect(), describe())
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 from distributed import Client, KilledWorker, as_completed
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.progress import notice

@@ -51,8 +51,11 @@ class Job:
     def index(self, store: Store, is_new: Callable[[Shot], bool], by_content: bool) -> Inventory:
         """Learn each file's key, camera and time. `store` remembers them, and `by_content` drops copies."""
         inventory = self._open.enter_context(closing(Inventory(is_new)))
-        spread = self._cluster.map if self._cluster else map
-        read = partial(spread, partial(_read, self._folder, by_content))
+        reading = partial(_read, self._folder, by_content)
+
+        def read(batches: Iterator[list[Listed]]) -> Iterator[list[Reading]]:
+            return self._cluster.map(reading, batches) if self._cluster else map(reading, batches)
+
         index_files(store, self.card, self._archive.files, read, inventory.add)
         return inventory
 

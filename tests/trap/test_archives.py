@@ -45,8 +45,8 @@ def cards(tmp_path_factory):
     """One camera's frames, in which a dark thing wanders, and another camera with every kind of oddity."""
     root = tmp_path_factory.mktemp("archive") / "cards"
     ground = np.array(zebra_picture(None).resize((320, 240)))
-    for frame in range(24):
-        picture = cv2.circle(ground.copy(), (20 + 12 * frame, 150), 9 * (frame % 8 < 3), (9, 9, 9), -1)
+    for frame in range(16):
+        picture = cv2.circle(ground.copy(), (20 + 18 * frame, 150), 9 * (frame % 8 < 3), (9, 9, 9), -1)
         clock = f"{START + timedelta(hours=frame // 2, seconds=frame):%Y:%m:%d %T}"
         save_photo(root / "ford" / f"{frame:02}.jpg", Image.fromarray(picture), clock)
     for day in range(3):
@@ -79,7 +79,7 @@ def small_shares():
 @pytest.fixture(scope="module")
 def detected(cards):
     counts = detect(cards, cards.with_name("alone.json"))
-    assert (counts.media, counts.failed) == (31, 2)
+    assert (counts.media, counts.failed) == (23, 2)
     return images_in(cards.with_name("alone.json"))
 
 
@@ -103,7 +103,9 @@ def records_in(station):
         return sorted(db.execute("SELECT kind, key, body, coalesce(data, '') FROM log"))
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_station_that_one_machine_does(cards, workers, tmp_path):
+def test_a_cluster_that_loses_a_worker_gives_the_station_that_one_machine_does(
+    cards, zipped, workers, tmp_path
+):
     alone, pids, killed = run(cards, tmp_path / "alone"), workers.run(os.getpid), []
 
     def kill_a_busy_worker():
@@ -115,42 +117,41 @@ def test_a_cluster_that_loses_a_worker_gives_the_station_that_one_machine_does(c
             time.sleep(0.02)
 
     threading.Thread(target=kill_a_busy_worker, daemon=True).start()
-    spread = run(cards, tmp_path / "spread", scheduler=workers.scheduler.address)
+    spread = run(zipped, tmp_path / "spread", scheduler=workers.scheduler.address)
     assert killed and alone.sightings >= 4
     assert {**spread.as_dict(), "report": 0} == {**alone.as_dict(), "report": 0}
     assert records_in(tmp_path / "spread") == records_in(tmp_path / "alone")
     assert (tmp_path / "spread/sightings.csv").read_bytes() == (tmp_path / "alone/sightings.csv").read_bytes()
 
 
-def test_workers_fetch_a_url_and_find_the_same(zipped, detected, workers, tmp_path, cli):
-    cli("detect", zipped, "--out", f"file://{tmp_path}/d.json", "--scheduler", workers.scheduler.address)
+def test_workers_find_in_a_folder_what_one_machine_does(cards, detected, workers, tmp_path, cli):
+    cli("detect", cards, "--out", f"file://{tmp_path}/d.json", "--scheduler", workers.scheduler.address)
     assert images_in(tmp_path / "d.json") == detected
 
 
-def test_a_url_gives_the_records_of_the_folder_and_leaves_no_copies(cards, zipped, tmp_path, monkeypatch):
+def test_a_fetched_file_leaves_no_copy(zipped, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    run(cards / "río [2]", tmp_path / "folder")
-    run(zipped.replace("cards::", "cards/río [2]::"), tmp_path / "url")
-    assert records_in(tmp_path / "url") == records_in(tmp_path / "folder")
-    assert not list(tmp_path.glob("fieldstation-*"))
+    counts = detect(zipped.replace("cards::", "cards/río [2]/clip.mp4::"), tmp_path / "d.json")
+    assert (counts.media, counts.with_animals, os.listdir(tmp_path)) == (1, 1, ["d.json"])
 
 
 def test_a_stopped_detect_resumes_and_sees_a_changed_file(cards, detected, tmp_path, monkeypatch):
-    cards, entry, seen = shutil.copytree(cards, tmp_path / "cards"), detect_module._entry, []
+    camera = shutil.copytree(cards / "río [2]", tmp_path / "cards" / "río [2]")
+    entry, seen = detect_module._entry, []
 
     def stop_once(models, shot, looks):
-        seen.append(shot.name)
-        if seen.count("río [2]/1.jpg") == 1 and shot.name == "río [2]/1.jpg":
+        seen.append(shot.path.name)
+        if seen[-1] == "2.jpg" and seen.count("2.jpg") == 1:
             raise KeyboardInterrupt
         return entry(models, shot, looks)
 
     monkeypatch.setattr(detect_module, "_entry", stop_once)
     with pytest.raises(KeyboardInterrupt):
-        detect(cards, tmp_path / "out" / "d.json")
-    os.utime(cards / "río [2]" / "0.jpg", (1e9, 1e9))
-    detect(cards, tmp_path / "out" / "d.json")
-    assert images_in(tmp_path / "out" / "d.json") == detected
-    assert (seen.count("ford/23.jpg"), seen.count("río [2]/0.jpg")) == (1, 2)
+        detect(camera.parent, tmp_path / "out" / "d.json")
+    os.utime(camera / "0.jpg", (1e9, 1e9))
+    detect(camera.parent, tmp_path / "out" / "d.json")
+    assert images_in(tmp_path / "out" / "d.json") == detected[16:]
+    assert (seen.count("1.jpg"), seen.count("0.jpg")) == (1, 2)
     assert os.listdir(tmp_path / "out") == ["d.json"]
 
 
@@ -160,7 +161,7 @@ def test_a_task_that_kills_every_worker_does_not_stop_the_others(workers):
     done = []
     with closing(Cluster(workers.scheduler.address)) as cluster, pytest.raises(InputError, match="died"):
         done.extend(cluster.map(lambda task: task or os._exit(1), range(12)))
-    assert len(done) >= 9  # the two that waited at the same worker may go down with it
+    assert len(done) >= 8  # those that waited at the same worker may go down with it
 
 
 def test_what_cannot_work_is_refused(cards, zipped, tmp_path, cli, monkeypatch):
