@@ -101,7 +101,7 @@ def run_mqtt(case: Case):
 
 
 def detector_and_descriptor(case: Case):
-    """Only the two networks, the second on each labelled animal: no matching, catalogue, estimate or report."""
+    """Only the two networks, the second on each labelled animal: no matching, estimate or report."""
     from identity_speed import forward
 
     boxes = [

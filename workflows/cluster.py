@@ -8,7 +8,6 @@ from itertools import islice
 from typing import TypeVar
 
 from distributed import Client, KilledWorker, as_completed
-from distributed.comm.core import CommClosedError
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.progress import notice
@@ -57,10 +56,8 @@ class Cluster:
                     yield future.result()
                 except KilledWorker:
                     fatal.append(task)
-        except (CancelledError, CommClosedError):
-            raise InputError(
-                f"{self.address}: the scheduler was lost. Run the command again to go on."
-            ) from None
+        except CancelledError:
+            raise self._lost() from None
         if fatal:
             raise InputError(
                 f"Workers died again and again over {len(fatal)} of the tasks, such as "
@@ -68,4 +65,10 @@ class Cluster:
             )
 
     def _threads(self) -> int:
-        return sum(self._client.nthreads().values())
+        try:
+            return sum(self._client.nthreads().values())
+        except OSError:
+            raise self._lost() from None
+
+    def _lost(self) -> InputError:
+        return InputError(f"{self.address}: the scheduler was lost. Run the command again to go on.")
