@@ -14,6 +14,7 @@ from fieldstation.server.verdicts import detail_columns, patched
 
 # A merge or a split holds this many of each animal's sightings in place. The matcher places any others.
 MOST_PINNED = 500
+MOST_TOLD_APART = 20
 _UNPLACED = {"individual": None, "decision": "unsure", "reviewed": False}
 
 
@@ -25,8 +26,14 @@ def same_animal(act: Act, key: str, other: str) -> None:
         _move(act, [row], target, other)
         act.summary = f"Matched a photo to {_called(target)}"
     else:
-        act.decide("same", key, other)
-        _absorb(act, target, act.individual(row["individual"]), {key}, other)
+        gone = act.individual(row["individual"])
+        ruled_on = act.store.column(
+            "SELECT key FROM sightings WHERE live AND individual = ? AND touched AND key != ? LIMIT ?",
+            *(target["id"], other, MOST_PINNED),
+        )
+        for each in (key, *_members(act.store, gone["id"], [key]), *ruled_on):
+            act.decide("same", each, other)
+        _absorb(act, target, gone, {key}, other)
 
 
 def different_animals(act: Act, key: str, other: str) -> None:
@@ -80,6 +87,10 @@ def move_sightings(act: Act, keys: Sequence[str], individual: str) -> None:
     if not anchors:
         raise InputError(f"These are all the sightings of {_called(target)} already.")
     _move(act, rows, target, anchors[0])
+    # Or the match that put a photo in the wrong animal would now tie the two animals together.
+    for source, key in {row["individual"]: row["key"] for row in rows}.items():
+        for other in _members(act.store, source)[:MOST_TOLD_APART] if source != individual else ():
+            act.decide("different", key, other)
     act.summary = f"Moved {_count(rows)} to {_called(target)}"
 
 

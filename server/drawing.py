@@ -43,6 +43,7 @@ class Drawing:
         species = sort_into_species(store, sightings, origins, self._verdicts)
         ruled = as_drawn(store, self._verdicts.keys)
         species |= self._match(sightings, species, ruled)
+        species |= self._release_outcasts(species)
         ids, merged = self._lasting_ids()
         self._write_individuals(ids, species, self._holders(ids, merged, ruled))
         self._write_sightings(ids, origins, species)
@@ -107,6 +108,27 @@ class Drawing:
         self._fixed |= {key: scope.settled.individuals[key] for key in scope.settled.fixed}
         self._events |= {key: first.record.encounter for key, first in scope.pairs.items()}
 
+    def _release_outcasts(self, species: Mapping[str, str]) -> dict[str, str]:
+        """If people's word has cut a settled individual in two, the part with fewer photos here leaves it.
+
+        Returns the species of the sightings that this opens.
+        """
+        parts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for key, individual in self._fixed.items():
+            if group := self._matches.get(key, UNSORTED).individual:
+                parts[individual][group].append(key)
+        released: dict[str, str] = {}
+        for keys in (keys for part in parts.values() for keys in sorted(part.values(), key=len)[:-1]):
+            mates = (
+                key for animal in self._verdicts.animals if {*keys} & {*animal.keys} for key in animal.keys
+            )
+            for one in live_sightings(self._store, {*keys, *mates} - self._open.keys()):
+                if one.species == species[keys[0]]:
+                    self._open[one.key], released[one.key] = one, species[keys[0]]
+                    self._matches[one.key] = self._matches[keys[0]]
+                    self._fixed.pop(one.key, None)
+        return released
+
     def _lasting_ids(self) -> tuple[dict[str, str], dict[str, str]]:
         """The id of each of the matcher's individuals, and the id that each vanished one was merged into."""
         store = self._store
@@ -142,8 +164,7 @@ class Drawing:
         for group, individuals in held.items():
             ids[group], *others = self._store.column(ranked, listed(individuals))
             joined |= dict.fromkeys(others, ids[group])
-        # One that a person's word has cut in two is not merged with anything.
-        return ids, {old: new for old, new in joined.items() if old not in ids.values()}
+        return ids, joined
 
     def _write_individuals(
         self, ids: Mapping[str, str], species: Mapping[str, str], individual_of: Mapping[str, str | None]

@@ -10,6 +10,7 @@ from fieldstation.models.identify.grouping import Grouping, group_observations
 from fieldstation.models.identify.observation import Decided, Match, Observation, Settled, Verdict
 from fieldstation.server.descriptions import load_descriptions
 from fieldstation.server.ingest import sighting_key
+from fieldstation.server.live import replaced_by
 from fieldstation.server.placing import camera_deployments
 from fieldstation.server.scope import Scope
 from fieldstation.server.store import StationStore
@@ -29,9 +30,12 @@ def match_scope(
     observations, settled = _observations(store, scope), scope.settled
     described = {observation.key for observation in observations}
     decided = {*_decided(verdicts, described), *_decided_from_afar(verdicts, ruled, settled, described)}
+    standing = {key: settled.individuals[key] for key in settled.fixed} | _name_bearers(
+        store, scope, verdicts
+    )
     while True:
         grouping = group_observations(observations, decided, comparisons, settled)
-        if (clashes := _seen_together(store, settled, grouping.matches)) <= decided:
+        if (clashes := _clashes(store, standing, verdicts, grouping.matches)) <= decided:
             break
         decided |= clashes
     matches = {**grouping.matches, **_kept_as_settled(settled, grouping.matches)}
@@ -75,21 +79,42 @@ def _decided_from_afar(
     return decided
 
 
-def _seen_together(store: StationStore, settled: Settled, matches: Mapping[str, Match]) -> set[Decided]:
-    """Individuals that the matcher has joined, though they met in an encounter that it was not shown."""
-    photos: dict[str | None, dict[str, str]] = defaultdict(dict)
-    for key in sorted(settled.fixed & matches.keys()):
-        photos[matches[key].individual].setdefault(settled.individuals[key], key)
-    met = (
-        "SELECT 1 FROM sightings AS own CROSS JOIN sightings AS other INDEXED BY sightings_by_encounter "
-        "USING (encounter, device) WHERE own.live AND own.individual = ? AND other.live "
-        "AND other.individual = ?"
-    )
+def _name_bearers(store: StationStore, scope: Scope, verdicts: Verdicts) -> dict[str, str]:
+    """The individual, so far, of each sighting that a name was given on."""
+    keys = {key for key, change in verdicts.details if change.get("name")}
+    bearers = (one for one in scope.open if one.key in keys)
     return {
-        Decided("different", joined[one], joined[other])
+        one.key: known
+        for one in bearers
+        if (known := one.individual or replaced_by(store, one, "individual"))
+    }
+
+
+def _clashes(
+    store: StationStore, standing: Mapping[str, str], verdicts: Verdicts, matches: Mapping[str, Match]
+) -> set[Decided]:
+    """Individuals that the matcher has joined, though people named them apart or they were seen together."""
+    photos: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in sorted(standing):
+        if group := matches.get(key, UNSORTED).individual:
+            photos[group].setdefault(standing[key], key)
+    query = (
+        "SELECT 1 FROM individuals AS one, individuals AS two "
+        "WHERE (one.id, two.id) = (?1, ?2) AND one.name != two.name UNION ALL "
+        "SELECT 1 FROM sightings AS own CROSS JOIN sightings AS other INDEXED BY sightings_by_encounter "
+        "USING (encounter, device) "
+        "WHERE own.live AND own.individual = ?1 AND other.live AND other.individual = ?2"
+    )
+    pairs = [
+        (joined[one], joined[other])
         for joined in photos.values()
         for one, other in combinations(joined, 2)
-        if store.value(met, one, other)
+        if store.value(query, one, other)
+    ]
+    return {
+        Decided("different", *pair)
+        for pair in pairs
+        if not any({*pair} <= {*one.keys} for one in verdicts.animals)
     }
 
 

@@ -113,7 +113,9 @@ def file_name(path: str) -> str:
 
 def name_key(camera: str, path: str, taken: datetime | None, other: str = "") -> str:
     """The key of an imported file whose content is not at hand. `other` tells apart those with no time."""
-    return short_hash(camera.casefold(), *((file_name(path), f"{taken:%F %T}") if taken else (path, other)))
+    own = short_hash(camera.casefold(), *((file_name(path), f"{taken:%F %T}") if taken else (path, other)))
+    # One camera's keys lie together in the indexes, so a large import writes far fewer pages.
+    return short_hash(camera.casefold())[:6] + own
 
 
 def _came_by_name(store: StationStore, device: str, record: Media) -> bool:

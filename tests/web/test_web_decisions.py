@@ -89,6 +89,27 @@ def test_a_photo_that_is_moved_twice_does_not_join_the_two_animals(herd, drawn, 
         assert len(herd.members(first)) >= 2
 
 
+def test_a_photo_that_is_moved_away_does_not_draw_its_old_animal_along(herd, drawn, act):
+    source, target = herd.most_seen()[:2]
+    best, *rest = sorted(herd.members(source), key=lambda key: -herd.row(key)["probability"])
+    act("/sightings/move", sightings=[best], individual=target)
+    for _ in at_once_and_after_a_refresh(herd):
+        assert herd.who(best) == target and target not in map(herd.who, rest)
+
+
+def test_the_matcher_never_joins_animals_that_people_named_apart(herd, drawn, act):
+    source, target = herd.most_seen()[:2]
+    best = max(herd.members(source), key=lambda key: herd.row(key)["probability"])
+    for animal in (source, target):
+        act(f"/animals/{animal}", name=f"Name of {animal}")
+    act("/review", verdict="same", sighting=best, other=min(herd.members(target)))
+    for _ in at_once_and_after_a_refresh(herd):
+        assert [act.get(f"/animals/{one}")["name"] for one in (source, target)] == [
+            f"Name of {source}",
+            f"Name of {target}",
+        ]
+
+
 def test_a_merge_and_its_undoing_reach_the_devices(herd, drawn, act):
     keep, gone = herd.most_seen()[:2]
     before = {name: herd.members(name) for name in (keep, gone)}
