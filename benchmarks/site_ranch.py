@@ -19,12 +19,11 @@ from fieldstation.core.photos import find_media, read_photo
 from fieldstation.models.bundle import open_bundle
 from fieldstation.models.classify.classifier import UNKNOWN, Classifier
 from fieldstation.models.classify.learning import recalls
-from fieldstation.models.defaults import default_detector, default_embedder
+from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import ANIMAL
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.footage import Footage
 from fieldstation.models.detect.watcher import StationWatcher
-from fieldstation.models.identify.embedder import Embedder
 from fieldstation.models.train.class_examples import best_crop
 from fieldstation.models.train.dataset import spread_evenly
 from fieldstation.workflows.train_classifier import train_classifier
@@ -60,7 +59,7 @@ def report(name: str, detector: Detector, files: list[Path], animal: np.ndarray)
         )
 
 
-def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool) -> None:
+def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool, small: bool) -> None:
     """Each species is taught by its first 20 frames, or by 20 `spread` over the first half of its frames.
 
     An encounter is an unbroken run of one species' frames.
@@ -75,12 +74,13 @@ def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool) -
     for index in taught:
         shutil.copyfile(files[index], scratch / files[index].name)
     write_table(scratch / "examples.csv", ["file", "species"], [(files[i].name, names[i]) for i in taught])
-    print(train_classifier(scratch / "examples.csv", scratch / "species")["validation"])
+    print(train_classifier(scratch / "examples.csv", scratch / "species", small=small)["validation"])
     runs = [(name, list(run)) for name, run in groupby(range(len(files)), names.__getitem__)]
     later = [(name, run) for name, run in runs if name in common and run[0] > last_taught[name]]
-    footage, embedder = Footage(files), Embedder(default_embedder())
+    footage = Footage(files)
     crops = [best_crop(each, footage.threshold / 2) for run in footage.runs(lambda *_: None) for each in run]
-    classifier = Classifier(open_bundle(scratch / "species"), embedder.space)
+    classifier = Classifier(open_bundle(scratch / "species"))
+    embedder = classifier.embedder
     views = [
         [embedder.embed(crops[i]) for i in run if crops[i] is not None]
         or [embedder.embed(read_photo(files[run[0]]))]
@@ -90,9 +90,9 @@ def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool) -
         ("encounters", [(name, each) for (name, _), each in zip(later, views, strict=True)]),
         ("frames", [(name, [view]) for (name, _), each in zip(later, views, strict=True) for view in each]),
     ):
-        taxa = [classifier.classify(np.array(each)) for _, each in cases]
+        taxa = [classifier.name(np.array(each)) for _, each in cases]
         truth = np.array([common.index(name) for name, _ in cases])
-        by_class = recalls(truth, np.array([common.index(taxon.likeliest) for taxon in taxa]))
+        by_class = recalls(truth, np.array([common.index(taxon.likeliest[-1]) for taxon in taxa]))
         named = [
             taxon.name == name for taxon, (name, _) in zip(taxa, cases, strict=True) if taxon.name != UNKNOWN
         ]
@@ -117,6 +117,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="+", choices=["general", "site", "species", "zebras"])
     parser.add_argument("--minutes", type=float, default=4)
+    parser.add_argument("--small", action="store_true", help="the classifier's small backbone")
     parser.add_argument("--out", type=Path, help="keep the site detector here")
     args = parser.parse_args()
     with (args.data / "traps/ranch/labels.csv").open() as file:
@@ -140,7 +141,7 @@ def main() -> None:
         if "species" in args.parts:
             for choice in ("first", "spread"):
                 print(f"Examples: {choice}")
-                species(files, names, Path(scratch, choice), spread=choice == "spread")
+                species(files, names, Path(scratch, choice), choice == "spread", args.small)
     if "zebras" in args.parts:
         zebras(args.data / "surveys/zebra")
 

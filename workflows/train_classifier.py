@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import file_hash, replacing, write_atomically
-from fieldstation.core.photos import Pixels, encode_jpeg
+from fieldstation.core.photos import encode_jpeg
 from fieldstation.core.progress import Report, notice, stage_notices
 from fieldstation.models.bundle import MANIFEST, Bundle, GateRefusal, Manifest, check_destination, open_bundle
 from fieldstation.models.classify.classifier import HEAD, LAYOUT, SURE, UNKNOWN, Head
@@ -28,24 +28,20 @@ from fieldstation.models.identify.embedder import Embedder, Vectors
 from fieldstation.models.train.class_examples import Example, Examples, PictureKind, best_crop
 
 LEAST_SKILL = 0.25  # of the way from guessing to always right
-TURNED_EXAMPLES = 20  # of each class; one with more has enough poses of its own
 
 
 @dataclass(frozen=True)
 class _Seen:
-    """Embedded examples. Each has a row, followed by rows for any turned copies of it."""
+    """Embedded examples."""
 
     vectors: Vectors
     classes: NDArray[np.intp]  # positions in `lineages`; -1 for a class that only the test examples have
     is_test: NDArray[np.bool_]
-    is_copy: NDArray[np.bool_]
     lineages: list[Lineage]
 
-    def fit(self, unlabelled: Vectors | None = None) -> Fitted:
+    def fit(self, unlabelled: Vectors) -> Fitted:
         classes = self.classes[~self.is_test]
-        originals = ~self.is_copy[~self.is_test]
-        blocks = _blocks(classes[originals])[np.cumsum(originals) - 1]
-        return fit_head(self.vectors[~self.is_test], classes, blocks, self.lineages, unlabelled)
+        return fit_head(self.vectors[~self.is_test], classes, _blocks(classes), self.lineages, unlabelled)
 
 
 def train_classifier(
@@ -75,8 +71,8 @@ def train_classifier(
     model = Embedder(open_bundle(embedder, "embedder") if embedder else default_backbone(small))
     seen = _embedded(found, model, taxonomy, data)
     fitted = seen.fit(np.array([model.embed(crop) for _, crop in more]))
-    lineages, taught = seen.lineages, ~seen.is_test & ~seen.is_copy
-    counts = {lineages[label][-1]: int(n) for label, n in enumerate(np.bincount(seen.classes[taught]))}
+    lineages, taught = seen.lineages, seen.classes[~seen.is_test]
+    counts = {lineages[label][-1]: int(n) for label, n in enumerate(np.bincount(taught))}
     problems = examples.problems + [
         f"The class '{name}' has one example: too few both to learn and to check."
         for name, count in counts.items()
@@ -84,8 +80,7 @@ def train_classifier(
     ]
     for problem in problems:
         notice(problem)
-    given = fitted.held_out[taught[~seen.is_test]]
-    true, given = seen.classes[taught][given >= 0], given[given >= 0]
+    true, given = (each[fitted.held_out >= 0] for each in (taught, fitted.held_out))
     figures: dict[str, Any] = {"validation": _accuracy(true, given, lineages)}
     accuracy, chance = figures["validation"]["balanced_accuracy"], 1 / len(lineages)
     if len(true) and accuracy < (needed := chance + LEAST_SKILL * (1 - chance)):
@@ -104,22 +99,13 @@ def train_classifier(
 
 
 def _embedded(examples: Iterable[Example], model: Embedder, taxonomy: Path | None, data: Path) -> _Seen:
-    rows, counts = [], Counter[Lineage]()
-    for example in examples:
-        counts[example.lineage] += not example.is_test
-        is_rare = not example.is_test and counts[example.lineage] <= TURNED_EXAMPLES
-        crops = turned(example.crop) if is_rare and example.from_above else [example.crop]
-        rows += [(model.embed(crop), example.lineage, example.is_test, n > 0) for n, crop in enumerate(crops)]
-    numbers = {lineage: number for number, lineage in enumerate(sorted(+counts))}
-    lineages = _lineages(list(numbers), taxonomy, data)
-    vectors, named, is_test, is_copy = zip(*rows, strict=True)
-    classes = np.array([numbers.get(lineage, -1) for lineage in named])
-    return _Seen(np.array(vectors), classes, np.array(is_test), np.array(is_copy), lineages)
-
-
-def turned(crop: Pixels) -> list[Pixels]:
-    """The crop, and three quarter turns of it, two of them mirrored."""
-    return [np.ascontiguousarray(np.rot90(crop, turns)[:, :: 1 - turns % 2 * 2]) for turns in range(4)]
+    rows = [(model.embed(example.crop), example.lineage, example.is_test) for example in examples]
+    taught = sorted({lineage for _, lineage, is_test in rows if not is_test})
+    lineages, numbers = _lineages(taught, taxonomy, data), {one: n for n, one in enumerate(taught)}
+    vectors, named, is_test = zip(*rows, strict=True)
+    return _Seen(
+        np.array(vectors), np.array([numbers.get(one, -1) for one in named]), np.array(is_test), lineages
+    )
 
 
 def _lineages(found: list[Lineage], taxonomy: Path | None, data: Path) -> list[Lineage]:

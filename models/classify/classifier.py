@@ -16,7 +16,7 @@ HEAD = "head.npz"
 LAYOUT = "backbone and head"
 UNKNOWN = "unknown"
 SURE = 0.7
-KERNEL_SHARPNESS = 3
+KERNEL_SHARPNESS = 0.9
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Taxon:
     probability: float
     lineage: Lineage  # from the widest group down to `name`; empty for UNKNOWN
     likeliest: Lineage  # that of the likeliest class, however unsure
-    familiarity: float  # about 1 for an example itself, and under 0.3 for a stranger
+    familiarity: float  # about 1 for an example itself, and towards 0 for a stranger
     is_novel: bool  # too unfamiliar to name
 
 
@@ -70,13 +70,9 @@ class Head:
 
 
 def kernel(embeddings: Vectors, examples: Vectors) -> Vectors:
-    """Likeness from 0 to 1, with what all the examples share, such as their background, taken out."""
-    centre = examples.mean(axis=0)
-    products, centre_squared = embeddings @ examples.T, centre @ centre
-    own, theirs = embeddings @ centre, examples @ centre
-    lengths = (np.sqrt((1 - 2 * along + centre_squared).clip(min=1e-6)) for along in (own, theirs))
-    cosines = (products - own[:, None] - theirs + centre_squared) / np.outer(*lengths)
-    return np.exp(KERNEL_SHARPNESS * (cosines.clip(max=1) - 1))
+    """Likeness from 0 to 1, on the scale of the examples' own spread."""
+    spread = max(1 - float((examples.mean(axis=0) ** 2).sum()), 0.01)
+    return np.exp(KERNEL_SHARPNESS / spread * (embeddings @ examples.T - 1))
 
 
 def shared_depth(lineages: Sequence[Lineage]) -> int:

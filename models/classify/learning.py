@@ -18,7 +18,7 @@ PENALTY, KERNEL_PENALTY = 0.02, 0.3
 NOVEL_PERCENTILE = 5  # of known animals, which are called novel so that strangers are
 # Examples from one burst or tray are more alike than a class's later members will be, so no more than this
 # share of their usual familiarity is asked.
-MOST_ASKED_SHARE, UNCHECKED_FAMILIARITY = 0.6, 0.15
+MOST_ASKED_SHARE, UNCHECKED_FAMILIARITY = 0.7, 0.25
 MAX_KEPT_EXAMPLES = 2000
 PSEUDO_WEIGHT = 2.0  # all of a class's pseudo-labels, against all of its examples
 

@@ -64,9 +64,9 @@ class Blob:
 
     @cached_property
     def length(self) -> float:
-        """The greatest distance across it."""
+        """The greatest distance across it, between pixels' centres: the outermost are mostly blur."""
         hull = cv2.convexHull(cv2.findNonZero(self.mask)).reshape(-1, 2)
-        return float(np.sqrt(((hull[:, None] - hull) ** 2).sum(axis=2).max())) + 1
+        return max(float(np.sqrt(((hull[:, None] - hull) ** 2).sum(axis=2).max())), 1.0)
 
     @cached_property
     def pose(self) -> tuple[NDArray[np.float64], float, float]:

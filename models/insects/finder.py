@@ -12,7 +12,9 @@ from fieldstation.models.insects.touching import separated
 FAINT, DARK = 40, 100  # darkness at an insect's outline, and what a tenth of its body must reach
 HALO_SHARE = 0.25  # of an insect's darkest: what is fainter is its shadow
 LEAST_LENGTH_SHARE, LEAST_LENGTH_PX = 0.01, (8, 20)
-THREAD_SQUARES = 5.5  # area over thickness squared; an even stroke with more is a hair, a loose leg or a dash
+THREAD_SQUARES = (
+    5  # area over thickness squared; a fine or even stroke with more is a hair, a loose leg or a dash
+)
 
 
 def find_insects(ground: Ground, least_length_px: float | None = None) -> list[Blob]:
@@ -43,10 +45,11 @@ def _without_halo(blob: Blob, darkness: Plane) -> Blob:
 
 def _is_insect(blob: Blob, darkness: Plane, least_length: float) -> bool:
     body = blob.body
+    is_slender = body.area > THREAD_SQUARES * body.thickness**2
     return bool(
         body.length >= least_length * (2 if body.is_cut(darkness) else 1)  # or it is the foot of one outside
-        and body.thickness >= 0.2 * least_length
-        and (body.area < THREAD_SQUARES * body.thickness**2 or not blob.stroke_width)
+        and body.thickness >= max(0.2 * least_length, 3.5)
+        and not (is_slender and (body.thickness < 0.7 * least_length or blob.stroke_width))
         and np.percentile(body.values(darkness), 90) >= DARK
     )
 

@@ -84,7 +84,7 @@ def _words(ink: Plane) -> Plane:
             more = min(right - left, bottom - top)  # a first or last letter may be spoilt by an insect
             across, down = (more, 0) if right - left > bottom - top else (0, more)
             window = np.s_[max(top - down, 0) : bottom + down, max(left - across, 0) : right + across]
-            words[window] |= _thinner_than(ink[window], 1.5 * np.median(strokes[strokes > 0]) + 1)
+            words[window] |= _thinner_than(ink[window], 1.9 * np.median(strokes[strokes > 0]) + 1)
     return words
 
 

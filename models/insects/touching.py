@@ -1,5 +1,7 @@
 """Dividing one silhouette among insects that touch, without cutting one at its waist, knee or wing."""
 
+from itertools import combinations
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ LEAST_THICKNESS = 0.13, 0.4  # of the main part's: for a part that is all but ap
 LIMB_ELONGATION = 4.6  # length over thickness
 WING_DARKNESS = 0.72  # of the main part's; wings let more light through
 ONE_BODY_SOLIDITY = 0.87  # two that touch leave a notch on either side
+NOTCH_DEPTH, OVAL_SOLIDITY = 0.14, 0.9  # the first is a share of the thickness
 LEVEL_STEP = 1.2
 
 
@@ -20,7 +23,7 @@ def separated(blob: Blob, darkness: Plane, least_length: float) -> list[Blob]:
     parts, waiting = [], [blob]
     while waiting:
         whole = waiting.pop()
-        pieces = _split(whole, darkness, least_length)
+        pieces = _split(whole, darkness, least_length) or _cut_between_notches(whole, darkness, least_length)
         parts += [] if pieces else [whole]
         waiting += pieces
     return parts
@@ -64,6 +67,43 @@ def _bodies(
     return [blob.part(nearest == number) for number in range(1, int(nearest.max()) + 1)]
 
 
+def _cut_between_notches(blob: Blob, darkness: Plane, least_length: float) -> list[Blob]:
+    """Two that overlap have no neck, but a notch on either side, and each is a plain oval once cut off."""
+    body = blob.body
+    if body.length < 2 * least_length or body.solidity > 0.93:
+        return []
+    rows, columns = np.indices(blob.mask.shape)
+    for (x1, y1), (x2, y2) in combinations(_notches(body) - [blob.left, blob.top], 2):
+        beyond = (columns - x1) * (y2 - y1) > (rows - y1) * (x2 - x1)
+        if not 0.25 < beyond[blob.mask > 0].mean() < 0.75:
+            continue
+        pieces = [blob.part(beyond), blob.part(~beyond)]
+        thinner, thicker = sorted((piece.body for piece in pieces), key=lambda half: half.thickness)
+        pale, dark = np.transpose([np.percentile(piece.values(darkness), [30, 75]) for piece in pieces])
+        if (
+            all(half.solidity > OVAL_SOLIDITY and 1.4 < half.pose[2] < 3.5 for half in (thinner, thicker))
+            and thinner.thickness > 0.6 * thicker.thickness
+            and pale.min() > WING_DARKNESS * dark.max()
+            and not _in_line(thinner, thicker)
+        ):
+            return pieces
+    return []
+
+
+def _notches(body: Blob) -> NDArray[np.int32]:
+    """The deepest points (n, 2) of up to three bays in its outline."""
+    outline = body.outline
+    corners = np.sort(cv2.convexHull(outline, returnPoints=False).ravel())
+    bays = []
+    for start, end in zip(corners, np.roll(corners, -1), strict=True):
+        shore = outline[np.arange(start, end + len(outline) * (end <= start)) % len(outline)]
+        (across, down), (x, y) = outline[end] - outline[start], (shore - outline[start]).T
+        depths = np.abs(x * down - y * across) / max(np.hypot(across, down), 1)
+        bays.append((depths.max(), *shore[depths.argmax()]))
+    deep = [point for depth, *point in sorted(bays)[-3:] if depth > max(2, NOTCH_DEPTH * body.thickness)]
+    return np.array(deep, np.int32).reshape(-1, 2)
+
+
 def _nearest(cores: NDArray[np.bool_]) -> NDArray[np.int32]:
     return cv2.distanceTransformWithLabels((~cores).astype(np.uint8), cv2.DIST_L2, 3)[1]
 
@@ -84,4 +124,5 @@ def _in_line(one: Blob, other: Blob) -> bool:
     between = np.arctan2(down, across)
     poses = one.pose, other.pose
     aligned = all(abs(np.sin(between - angle)) < 0.45 or long < 1.4 for _, angle, long in poses)
-    return aligned and min(long for *_, long in poses) < 1.8
+    unlike = other.thickness > 1.2 * one.thickness  # two that meet head to head are long, and alike
+    return aligned and (unlike or min(long for *_, long in poses) < 1.8)

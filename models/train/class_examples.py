@@ -41,7 +41,6 @@ class Example:
     crop: Pixels
     lineage: Lineage
     is_test: bool
-    from_above: bool = False  # so it may face any way
 
 
 @dataclass
@@ -129,9 +128,8 @@ class Examples:
             self._held |= {path for path in lineages if site_level(path, self.hold_out, root) is not None}
             check_site(self.hold_out, len(self._held), len(lineages), self.data)
         self._held |= {path for path in lineages if split_of(path, root) == TEST}
-        kind = self._kind(root)
-        crops = self._crops(self._without_copies(lineages), kind)
-        return (Example(crop, lineages[path], path in self._held, kind == "trays") for path, crop in crops)
+        crops = self._crops(self._without_copies(lineages), self._kind(root))
+        return (Example(crop, lineages[path], path in self._held) for path, crop in crops)
 
     def unlabelled(self, folder: Path) -> Iterator[tuple[Path, Pixels]]:
         """The animals in more pictures of the same kind, each with its file."""

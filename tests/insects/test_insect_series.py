@@ -1,0 +1,109 @@
+import shutil
+import threading
+
+import cv2
+import numpy as np
+import pytest
+from composed import compose_night, moths_and_sheet
+from stations import eventually, in_background, serving
+
+from fieldstation.core.insects import Insect, InsectPicture
+from fieldstation.device.daemon import run_device
+from fieldstation.device.settings import DeviceSettings
+from fieldstation.server.insects.catch import station_catch, stored_picture
+from fieldstation.server.insects.summary import summarise
+
+
+def column(summary, name):
+    return [row[name] for row in summary["rows"]]
+
+
+def test_a_card_fills_is_knocked_is_hidden_and_is_changed(tmp_path, draw_card, scatter, counted):
+    first, second = scatter(20, 0), scatter(9, 1)
+    knocked = [(x + 25, y - 14, length, degrees) for x, y, length, degrees in first]
+    days = [first[:8], first[:12], first[:14], knocked[:17], [], knocked, second[:6], second]
+    for day, insects in enumerate(days, 1):
+        blur = (lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 7)) if day == 3 else None
+        draw_card(tmp_path / f"trap/2026-06-{day:02}_0900.jpg", insects, after=blur)
+    summary = counted(tmp_path / "trap")
+    assert column(summary, "count") == ["8", "4", "", "5", "0", "3", "6", "3"]
+    assert column(summary, "present") == ["8", "12", "", "17", "0", "20", "6", "9"]
+    assert column(summary, "card") == ["1", "1", "", "1", "2", "1", "3", "3"]
+    assert summary["arrivals"]["counts"] == [8, 4, None, 5, 0, 3, 6, 3]
+    assert summary["arrivals"]["card_changes"] == ["2026-06-05 09:00:00", "2026-06-07 09:00:00"]
+    assert counted(tmp_path / "trap", "--series", "separate")["insects"] == 8 + 12 + 17 + 20 + 6 + 9
+
+
+def test_a_wanderer_counts_once_and_separate_samples_are_not_joined(tmp_path, draw_card, scatter, counted):
+    for step in range(12):  # frame10 follows frame9
+        walker = (100 + 50 * step, 300 + 20 * (step % 3), 60, 15 * step)
+        draw_card(tmp_path / f"sheet/frame{step}.jpg", [walker], ground=(220, 220, 215))
+    assert counted(tmp_path / "sheet")["insects"] == 1
+    for sample in range(6):
+        draw_card(tmp_path / f"samples/{sample}.jpg", scatter(40, sample))
+    shutil.copyfile(tmp_path / "samples/0.jpg", tmp_path / "samples/9.jpg")
+    summary = counted(tmp_path / "samples")
+    assert column(summary, "count") == ["40"] * 6 + [""] and summary["flagged"] == {
+        "9.jpg": "a copy of 0.jpg"
+    }
+
+
+def test_the_light_trap_counts_moths_not_frames(data, counted):
+    summary = counted(data / "insects/light-trap")
+    assert 12 <= summary["insects"] <= 24 and summary["cards"] == 1
+    assert sum(map(int, column(summary, "count"))) == summary["insects"]
+    assert sum(map(int, column(summary, "present"))) > 200
+
+
+def test_a_simulated_night(data, tmp_path, counted):
+    _, lengths_px = compose_night(
+        tmp_path / "night", *moths_and_sheet(data), 16, 14, np.random.default_rng(0)
+    )
+    summary = counted(tmp_path / "night", "--px-per-mm", 7)
+    assert summary["insects"] == pytest.approx(16, abs=2)
+    assert summary["biomass_mg"]["estimate"] == pytest.approx(
+        0.0305 * ((lengths_px / 7) ** 2.62).sum(), rel=0.15
+    )
+
+
+def test_a_trap_syncs_and_counts_nothing_twice_after_a_restart(tmp_path, draw_card, scatter):
+    insects, folder = scatter(9, 0), tmp_path / "camera"
+    with serving(tmp_path / "station") as (station, broker):
+        trap = {"folder": folder, "settle_s": 0.05, "px_per_mm": 10}
+        settings = DeviceSettings(name="orchard", store=tmp_path / "store", broker=broker, insects=trap)
+        draw_card(folder / "day1/20260601_0900.jpg", insects[:5])
+        (folder / "day1/broken.jpg").write_bytes(b"no")
+        assert run_device(settings, once=True)["unsent"] == 0
+        stop = threading.Event()
+        with in_background(lambda: run_device(settings, stop), stop.set):
+            draw_card(tmp_path / "next.jpg", insects).rename(folder / "20260602_0900.jpg")
+            eventually(lambda: len(station_catch(station).insects) == 9)
+        assert run_device(settings, once=True)["unsent"] == 0
+        catch = station_catch(station)
+        summary = summarise(catch, "orchard")
+        assert (summary.insects, summary.cards, summary.arrivals.counts) == (9, 1, [5, 4])
+        assert list(summary.flagged) == ["day1/broken.jpg"] and summary.biomass_mg.estimate > 0
+        assert stored_picture(station, catch, InsectPicture.kind, list(catch.pictures)[-1])
+        assert all(stored_picture(station, catch, Insect.kind, key) for key in catch.insects)
+
+
+def test_counting_again_replaces_a_stations_results(tmp_path, draw_card, scatter, counted):
+    insects, station = scatter(12, 0), ("--station", tmp_path / "station")
+    draw_card(tmp_path / "in/<b>=1.jpg", insects)
+    assert counted(tmp_path / "in", *station)["insects"] == 12
+    long = counted(tmp_path / "in", *station, "--least-length-px", 36)["insects"]
+    assert 0 < long < 12 and len((tmp_path / "station/insects.csv").read_text().splitlines()) == 1 + long
+    report = (tmp_path / "station/report.html").read_text()
+    assert f"<b>{long}</b> insects" in report and "&lt;b&gt;=1.jpg" in report and "no scale" in report
+
+
+def test_nothing_of_the_users_is_written_over(tmp_path, draw_card, scatter, cli, counted):
+    photo = draw_card(tmp_path / "in/a.jpg", scatter(3, 0))
+    content, start = photo.read_bytes(), ("count", photo.parent, "--out")
+    assert "names a photo" in cli(*start, photo, refused=True)
+    for option in ("--annotated", "--crops"):
+        assert "not empty" in cli(*start, tmp_path / "c.csv", option, photo.parent, refused=True)
+    assert "is inside" in cli(*start, tmp_path / "c.csv", "--crops", photo.parent / "crops", refused=True)
+    for _ in range(2):  # its own pictures are neither counted nor in the way
+        assert counted(photo.parent, "--annotated", photo.parent / "outlined")["pictures"] == 1
+    assert photo.read_bytes() == content != (photo.parent / "outlined/a.jpg").read_bytes()
