@@ -72,7 +72,12 @@ class File(Kept):
     failure: str | None = None
     people: bool = False  # may show some, even where no observation is sure of it
     key: str = ""  # of its media in the station
-    name: str = ""  # its path there, from the folder of the media
+    found_as: str | None = None
+
+    @property
+    def name(self) -> str:
+        """Its path in the station, from the folder of the media."""
+        return self.path if self.found_as is None else self.found_as
 
 
 class Observation(Kept):

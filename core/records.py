@@ -87,7 +87,7 @@ class Media(Record):
     width: int = 0
     height: int = 0
     frame_rate: float | None = None  # of a video
-    found: list[Found] = []
+    found: list[Found] = Field(default_factory=list)  # pydantic is slow to copy a plain default
     people: bool = False  # no pixels of this file leave the device
     failure: str | None = None
     model: str = ""  # hash of the detector's bundle
@@ -117,7 +117,7 @@ class Sighting(Record):
     species: str | None = None  # where a site model knows it
     partial: bool = False  # half hidden or far in the background
     boxed: bool = True  # otherwise its views are whole pictures, which are shown but never matched
-    beside: list[str] = []  # keys of sightings in the same frames: other animals for certain
+    beside: list[str] = Field(default_factory=list)  # keys of those in the same frames: others for certain
     after_s: Annotated[float, Field(ge=0, lt=1e7)] = 0  # from the start of the video
     latitude: Latitude | None = None  # where the animal, not the camera, was placed
     longitude: Longitude | None = None

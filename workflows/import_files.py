@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
@@ -48,19 +48,26 @@ class Locator:
     def __init__(self, root: Path, shared: Sequence[str], settings: CardSettings, chose: bool) -> None:
         self._root, self._shared, self._chose = root, list(shared), chose
         self.card = Card(root, settings)
-        self._folders: dict[str, _Folder] = {}
+        self._folder = cache(self._look_for)
         self.counts: Counter[str] = Counter()
+
+    def is_as_given(self, path: str) -> bool:
+        """Whether `located` would have nothing to add, as is usual for records with no photos."""
+        if self._chose or self.card.pattern or "\\" in path:
+            return False
+        written = path.rpartition("/")[0]
+        folder = self._folder(written)
+        return not folder.is_here and folder.prefix == f"{written}/"
 
     def located(self, file: File) -> File:
         """With its `name` in the station, and what the file itself or its name can add."""
         written, _, base = file.path.replace("\\", "/").rpartition("/")
         if self._chose and base and not written:
             written = self._folder_of_name.get(base.casefold()) or ""
-        if (folder := self._folders.get(written)) is None:
-            folder = self._folders[written] = self._folder(written)
+        folder = self._folder(written)
         path = self.path_of(folder.prefix + base) if folder.is_here else None
         self.counts["found" if path else "absent"] += bool(file.path)
-        facts: dict[str, object] = {"name": folder.prefix + base}
+        facts: dict[str, object] = {"found_as": folder.prefix + base}
         if path and not file.width and not is_video(path):
             with suppress(InputError):
                 facts["width"], facts["height"] = photo_size(path)
@@ -74,7 +81,7 @@ class Locator:
         path = self._root / name
         return path if is_media(path.name) and ".." not in name.split("/") and os.path.isfile(path) else None
 
-    def _folder(self, written: str) -> _Folder:
+    def _look_for(self, written: str) -> _Folder:
         parts = written.split("/") if written else []
         absolute = written.startswith("/") or bool(PureWindowsPath(written).drive) or "://" in written
         cards = list(filter(None, parts[self._above_cards(parts) if absolute else 0 :]))

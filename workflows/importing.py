@@ -40,6 +40,7 @@ from fieldstation.workflows.import_files import Locator, shared_folders
 from fieldstation.workflows.import_pictures import Pictures
 
 EVENTS_PER_COMMIT = 200
+_CACHE_KB = 100_000
 MOST_UNPACKED = 1000  # times a zip file's own size
 
 
@@ -121,7 +122,7 @@ class _Reading:
         if format == "wildbook" and not settings.media and (root / "media").is_dir():
             root /= "media"  # as we export it
         self.locator = Locator(root, self._shared or (), card, chose=settings.media is not None)
-        stage.amend_files(self.locator.located)
+        stage.amend_files(self.locator.is_as_given, self.locator.located)
         if settings.media and self.locator.counts["absent"] and not self.locator.counts["found"]:
             raise InputError(
                 f"{settings.media}: none of the files that {source.name} names is in this folder."
@@ -166,6 +167,7 @@ class _Storing:
             pictures,
         )
         refresh_catalogue(store, lambda: pictures.describer)  # so that what it has can be recognised
+        store.sql(f"PRAGMA cache_size=-{_CACHE_KB}")
         self._known = KnownFiles(store, reading.stage.db)
         self._import, self._name = Import(store, format, name, reading.about, reading.setups), name
         names, held = Pseudonyms(store), [one for rows in camera_deployments(store).values() for one in rows]

@@ -42,7 +42,7 @@ def package_metadata(data: Dataset, contents: Contents) -> Cells:
     package = _computed(data, contents, imported)
     if contents.as_imported and len(data.sources) == 1:
         package |= {name: imported[name] for name in imported.keys() - {"resources", "profile"}}
-    project = package["project"] | _object(data.metadata.get("project"))
+    project = _object(package["project"]) | _object(data.metadata.get("project"))
     return package | data.metadata | {"project": project, "resources": package["resources"]}
 
 

@@ -163,7 +163,9 @@ class Redaction:
         if not file.path or (self._keeps_paths and not _COORDINATE.search(file.path)):
             path = file.path
         failure = file.failure and "it could not be read"  # the cause may quote a path
-        return self._fresh(file, id=name, path=path, deployment=deployment, event="", failure=failure)
+        return self._fresh(
+            file, id=name, path=path, found_as=file.name, deployment=deployment, event="", failure=failure
+        )
 
     def _observation(
         self, one: Observation, files: dict[str, File], deployment: str, event: str

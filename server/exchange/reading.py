@@ -94,7 +94,6 @@ class _Reader:
                 id=row["key"],
                 key=row["key"],
                 path=row["path"],
-                name=row["path"],
                 **{name: getattr(one, name) for name in ("width", "height", "frame_rate", "failure")},
                 deployment=setup.name,
                 people=row["people"],

@@ -13,7 +13,7 @@ from fieldstation.core.progress import progress
 
 _TABLES = """
     PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-100000;
-    CREATE TABLE files (id TEXT UNIQUE, deployment TEXT, event TEXT, time REAL, body BLOB);
+    CREATE TABLE files (id TEXT UNIQUE, deployment TEXT, event TEXT, time REAL, path TEXT, body BLOB);
     CREATE TABLE observations (
         id TEXT UNIQUE, file TEXT, deployment TEXT, event TEXT, start REAL, end REAL, body BLOB
     );
@@ -46,11 +46,13 @@ class Stage:
 
     def add_file(self, file: File) -> bool:
         """False for a repeat."""
-        return bool(self._add("files", file, (file.deployment, file.event, _instant(file.time))))
+        return bool(self._add("files", file, (file.deployment, file.event, _instant(file.time), file.path)))
 
-    def amend_files(self, amended: Callable[[File], File]) -> None:
-        last = self.db.execute("SELECT max(rowid) FROM files").fetchone()[0] or 0
-        for row in progress(range(1, last + 1), "Finding the files"):
+    def amend_files(self, is_as_given: Callable[[str], bool], amended: Callable[[File], File]) -> None:
+        """A file that has a deployment, and whose path `is_as_given`, is not read again."""
+        paths = self.db.execute("SELECT rowid, path, deployment FROM files")
+        rows = [row for row, path, deployment in paths if not (deployment and is_as_given(path))]
+        for row in progress(rows, "Finding the files"):
             file = amended(File.model_validate_json(self._body("files", row)))
             columns = (file.deployment, _instant(file.time), file.model_dump_json(exclude_defaults=True), row)
             self.db.execute("UPDATE files SET (deployment, time, body) = (?, ?, ?) WHERE rowid = ?", columns)

@@ -237,7 +237,7 @@ class Import:
 
 
 # What only its pictures tell of an event.
-_OF_PICTURES = {"files": {"__all__": {"name", "width", "height"}}}
+_OF_PICTURES = {"files": {"__all__": {"found_as", "width", "height"}}}
 
 
 def _met(one: Animal, other: Animal) -> bool:

@@ -89,8 +89,8 @@ PACKAGE = {
         taxonomic=[{"scientificName": "Lynx lynx"}],
     ),
 }
-OCCURRENCES = """occurrenceID,scientificName,eventDate,individualCount,decimalLatitude,"
-            "decimalLongitude,organismID
+OCCURRENCES = """occurrenceID,scientificName,eventDate,individualCount,decimalLatitude,\
+decimalLongitude,organismID
 1,Lynx lynx,2024-07-21T10:00:00,2,46.25,-7.5,Zoë
 2,Lynx lynx,2024-07-22T11:00:00,1,46.25,-7.5,
 """
