@@ -3,15 +3,15 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate, groupby, islice
+from functools import cache, cached_property, lru_cache, partial
+from itertools import accumulate, chain, groupby, islice
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldstation.core.errors import InputError
-from fieldstation.core.parallel import batched, ordered_map
+from fieldstation.core.parallel import ordered_map
 from fieldstation.core.photos import Pixels, is_video, open_photo
 from fieldstation.core.records import Box, Found
 from fieldstation.core.video import read_frames, read_header
@@ -28,7 +28,8 @@ from fieldstation.models.engines import usable_cores
 
 VIDEO_STEP_S = 1.0
 MAX_VIDEO_S = 600
-FRAMES_IN_BURST = 10  # held at once
+# The watcher compares a burst's frames with each other, so they are held at once; fewer, if they are large.
+MOST_FRAMES_HELD, FEWEST_FRAMES_HELD, HELD_BYTES = 10, 3, 24_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,8 @@ class Scanner:
     ) -> Scanned:
         unread = (look for shots in encounters for shot in shots for look in self._frames(shots, shot))
         bursts = _bursts(accumulate(ordered_map(self._detected, unread, self.threads), _carried_on))
-        refined = (look for burst in bursts for look in self._refined(burst, watcher_of))
+        # A loop's variable would keep one burst's pixels while the next is read.
+        refined = chain.from_iterable(map(partial(self._refined, watcher_of=watcher_of), bursts))
         return groupby(refined, lambda look: look.encounter)
 
     def _refined(self, burst: list[Look], watcher_of: Callable[[str], StationWatcher]) -> list[Look]:
@@ -175,7 +177,18 @@ def _carried_on(before: Look, look: Look) -> Look:
 
 
 def _bursts(looks: Iterable[Look]) -> Iterator[list[Look]]:
-    return (burst for _, run in groupby(looks, _burst) for burst in batched(run, FRAMES_IN_BURST))
+    for _, run in groupby(looks, _burst):
+        burst: list[Look] = []
+        for look in run:
+            burst.append(look)
+            held_bytes = sum(one.pixels.nbytes for one in burst if not one.failure)
+            if len(burst) == MOST_FRAMES_HELD or (
+                len(burst) >= FEWEST_FRAMES_HELD and held_bytes > HELD_BYTES
+            ):
+                yield burst
+                burst = []
+        if burst:
+            yield burst
 
 
 def _burst(look: Look) -> tuple[str, str | None]:
