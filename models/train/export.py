@@ -165,11 +165,18 @@ def _fold_constants(graph: onnx.ModelProto, path: Path) -> None:
 
 
 def _uneven_nodes(graph: onnx.ModelProto) -> list[str]:
-    """Residual sums and depthwise layers: cheap, and with channels too unlike in range to share a scale."""
+    """Cheap layers that 8 bits serve badly.
+
+    The first convolution sees faint animals beside glare. Residual sums and depthwise layers have channels
+    too unlike in range to share a scale.
+    """
+    first = next(node for node in graph.graph.node if node.op_type == "Conv")
     return [
         node.name
         for node in graph.graph.node
-        if node.op_type == "Add" or any(field.name == "group" and field.i > 1 for field in node.attribute)
+        if node.name == first.name
+        or node.op_type == "Add"
+        or any(field.name == "group" and field.i > 1 for field in node.attribute)
     ]
 
 
