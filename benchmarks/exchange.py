@@ -1,6 +1,6 @@
 """Time and peak memory of `import` and `export`, on a made-up archive with no photos.
 
-    python benchmarks/exchange.py --rows 1000000 --formats camtrap-dp megadetector
+    python benchmarks/exchange.py --photos 1000000 --formats camtrap-dp megadetector
 
 Each photo is one row of media and one of observations. Bursts have five photos. Half of them are blank, and
 one in twenty of the others shows a known individual.
@@ -59,18 +59,19 @@ def timed(title: str, *words: object) -> None:
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"{title} failed.")
-    print(f"| {title} | {time.perf_counter() - began:.1f} s | {usage.ru_maxrss >> 10} MB |", flush=True)
+    wall_s, cpu_s = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    print(f"| {title} | {wall_s:.0f} s | {cpu_s:.0f} s of CPU | {usage.ru_maxrss >> 10} MB |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--photos", type=int, default=100_000)
     parser.add_argument("--formats", nargs="*", default=["camtrap-dp"], help="to export")
     parser.add_argument("--back", action="store_true", help="also import each export into a new station")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_package(folder / "source", args.rows)
+        write_package(folder / "source", args.photos)
         timed("import camtrap-dp", "import", "camtrap-dp", folder / "source", "--out", folder / "station")
         for name in args.formats:
             timed(f"export {name}", "export", name, folder / "station", "--out", folder / name, "--private")

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from pathlib import PureWindowsPath
 
 from fieldstation.core.exchange import File
@@ -101,8 +102,10 @@ def _rows(store: StationStore) -> Iterator[tuple[object, ...]]:
         # On the clock as it has been corrected, if it has, which is what an export gives.
         raw = row["taken"] and _wall(datetime.fromisoformat(row["taken"]))
         corrected = row["time"] and row["time"] + (row["utc_offset_s"] or 0)
-        for wall in {raw, corrected or raw}:
+        # A public export lists the animal beside a person, but not its file.
+        names = {file_name(row["path"]), *([""] if row["people"] else [])}
+        for wall, name in product({raw, corrected or raw}, names):
             yield (
                 *(row["key"], row["encounter"], row["taken"], row["format"], pseudonyms.of(row["key"])),
-                *(_plain(row["path"]), file_name(row["path"]), places, row["time"], wall),
+                *(_plain(row["path"]), name, places, row["time"], wall),
             )

@@ -166,6 +166,16 @@ def test_a_stations_own_export_adds_nothing_to_it(recorded, tmp_path, format):
             assert (totals(station), catalogue(station), load_surveys(station)[0].places) == before
 
 
+@pytest.mark.parametrize("format", ["camtrap-dp", "wildbook", "darwin-core"])
+def test_an_animal_beside_a_person_goes_out_without_its_file(recorded, tmp_path, format):
+    open_station(recorded).sql("UPDATE media SET people = 1 WHERE path = ?", visits()[0][0])
+    before = totals(recorded)
+    result = export_station(format, recorded, tmp_path / "out")
+    assert (result.animals, result.left_out["files that may show people"]) == (before[1], 2)
+    import_records(format, tmp_path / "out", recorded)
+    assert totals(recorded) == before
+
+
 def test_peoples_names_are_decisions_on_what_a_device_recorded(recorded, tmp_path):
     station = recorded_station(tmp_path / "station", named=False)
     rows = [observation(visit) for visit in visits()]
