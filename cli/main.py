@@ -135,8 +135,6 @@ def _cause(error: InputError | OSError) -> str:
 
 def _as_json(result: Result) -> str:
     """JSON has no NaN or infinity, so they become null."""
-    return json.dumps(json.loads(json.dumps(result, default=_plain), parse_constant=lambda _: None))
+    from fieldstation.core.files import plain
 
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    return json.dumps(json.loads(json.dumps(result, default=plain), parse_constant=lambda _: None))

@@ -136,9 +136,8 @@ class Gallery:
     def _weigh(self, observation: Observation, hidden_keys: Iterable[str] = ()) -> Weighed:
         self._crops.check(observation)
         hidden = np.concatenate([NO_ROWS, *(self._crops.rows_of[key] for key in hidden_keys)])
-        return weigh(
-            Query([observation], self._compare(observation, hidden)), self._roster, self._hints(), hidden
-        )
+        hints = self._hints() if self.odds.queries else self._hints().unlabelled()
+        return weigh(Query([observation], self._compare(observation, hidden)), self._roster, hints, hidden)
 
     def _decide(self, observation: Observation, weighed: Weighed, odds: Odds) -> Match:
         flank = self._crops.flank(observation.descriptions[0])

@@ -77,10 +77,12 @@ class _Season:
         self._given = self._bonds.sets()  # before the machine has joined any
         self._join_settled()
         different, others = self._different_scores(decided), self._shortlisted_scores()
-        self._join_sure_matches(take_hints([], different, others, self._crops.contrasts))
+        self._join_sure_matches(take_hints([], different, others, self._crops.contrasts).unlabelled())
         self._hints = take_hints(self._same_scores(), different, others, self._crops.contrasts)
         self._roster = Roster(self._crops, settled.others)
         self._odds = self._calibrate()
+        if not self._odds.queries:
+            self._hints = self._hints.unlabelled()
         self._sets = self._by_seniority()
         clear = [members for members in self._sets if any(map(shows_enough, members))]
         self._clear_sets = len(clear) + settled.others

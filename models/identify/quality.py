@@ -1,7 +1,7 @@
 """How far a crop, and a population's photos as a whole, can be trusted to show who an animal is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,8 @@ _CHANCE_RANGE, _RIVAL_OVER_MEDIAN = (1.0, 9.0), 1.7
 MATCHED = 1.3  # times the chance score
 # The fainter the markings, the likelier that two photos of one animal fail to match.
 _CONTRASTS, _MISSES = (0.02, 0.04, 0.055, 0.07), (0.8, 0.6, 0.25, 0.15)
+# On a plain coat the keypoints fall on eyes, muzzle and outline, so two strangers can reach this score.
+_PLAIN_TO_FAINT, _SHARED_SCORES = _CONTRASTS[:2], (3.5, 0.0)
 _IMAGINED_PAIRS = 10
 UNCLEAR_MISS = 0.6  # the least chance of a miss for a crop that does not show enough
 
@@ -54,6 +56,12 @@ class Hints:
     chance_score: float = CHANCE_SCORE
     least_miss: float = 0.0
     usual_contrast: float = 1.0
+    shared_score: float = 0.0  # below this, a score may be no more than what the whole species has in common
+
+    def unlabelled(self) -> "Hints":
+        """For where no labels have shown how far a plain animal's score can be trusted."""
+        shared = float(np.interp(self.usual_contrast, _PLAIN_TO_FAINT, _SHARED_SCORES))
+        return replace(self, chance_score=max(self.chance_score, shared), shared_score=shared)
 
     def miss_chance(self, contrast: float) -> float:
         """The usual contrast is a ceiling, as one mottled photo does not make a species marked."""

@@ -87,7 +87,7 @@ def weigh(query: Query, roster: Roster, hints: Hints, hidden: Rows) -> Weighed:
     cues = _look_cues(seen, best_look, _neighbours(roster, nearest, individuals, named, hidden))
     cues |= _patch_cues(query, roster, np.union1d(nearest[named], list(scores)).astype(np.intp), individuals)
     cues |= _miss_cues(query, roster, seen, best_view, hints)
-    cues |= _mark_cues(marks, query.outsiders, hints.chance_score)
+    cues |= _mark_cues(marks, query.outsiders, hints)
     table = np.column_stack([np.broadcast_to(cues[name], len(individuals)) for name in CUES])
     rows = [table[named], overlap(best_view[named]), np.ones(named.sum())]
     if not named.all():
@@ -211,9 +211,9 @@ def _miss_cues(query: Query, roster: Roster, seen: _Seen, best_view: Floats, hin
     }
 
 
-def _mark_cues(marks: Floats, outsiders: Sequence[float], chance_score: float) -> Cues:
+def _mark_cues(marks: Floats, outsiders: Sequence[float], hints: Hints) -> Cues:
     def over_chance(scores: Floats) -> Floats:
-        return np.log(np.maximum(scores / chance_score, _SLIGHTEST))
+        return np.log(np.maximum(np.maximum(scores, hints.shared_score) / hints.chance_score, _SLIGHTEST))
 
     best, second = over_chance(marks).T
     everyone = np.append(best, over_chance(np.array(outsiders)))

@@ -9,6 +9,7 @@ from fieldstation.core.photos import read_photo
 from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.identify import comparisons
+from fieldstation.models.identify.gallery import Gallery
 from fieldstation.models.identify.grouping import group_observations
 from fieldstation.models.identify.observation import Decided, Observation
 
@@ -143,3 +144,14 @@ def test_nothing_groups_into_nothing_and_a_repeated_key_is_refused(season):
     assert group_observations([]).matches == {}
     with pytest.raises(InputError, match="two observations"):
         group_observations([season[0], season[0]])
+
+
+def test_with_no_labels_plain_faces_are_not_merged_for_having_eyes_and_a_nose(data, describer):
+    folders = sorted((data / "identity/cat-faces/gallery").iterdir())
+    cats = [Observation(one.name, (describer.describe(read_photo(min(one.iterdir()))),)) for one in folders]
+    gallery, decisions = Gallery(), []
+    for cat in cats:
+        decisions.append(gallery.match(cat).decision)
+        gallery.add(cat.key, cat)
+    assert decisions.count("known") <= 1
+    assert [match.decision for match in group_observations(cats).matches.values()].count("known") <= 1
