@@ -1,6 +1,7 @@
 """A site detector against YOLOv10n at 640, from JPEG file to boxes, and the memory of a process that runs it.
 
-The peer has random weights, which changes no timing, and gets our own decoding and box handling.
+The peer has random weights, which changes no timing, and gets our own decoding and box handling. Where the
+site detector works at over 640 px, the peer is timed at that size too.
 """
 
 import contextlib
@@ -30,6 +31,22 @@ print(int(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[
 """
 
 
+def peers(shape: np.ndarray, side: int) -> dict:
+    # The peer is padded only to its stride, as its own library does.
+    size = (np.ceil(shape * side / shape.max() / 32) * 32).astype(int).tolist()
+    exported = Path(yolo("yolov10n.yaml").export(format="onnx", imgsz=size, simplify=False, nms=False))
+    graph, manifest = prepare_yolo(exported, np.zeros((*size, 3), np.uint8))
+    saved = Path(f"peer-{side}.onnx")
+    saved.write_bytes(graph.SerializeToString())
+    return {
+        f"YOLOv10n at {size}, {engine} float": (
+            partial(run_detector, load_graph(saved, engine, threads=1), manifest),
+            side,
+        )
+        for engine in ENGINES
+    }
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("bundle", type=Path, help="a site detector")
@@ -38,17 +55,11 @@ def main() -> None:
     cv2.setNumThreads(1)
     paths = find_media(args.data / args.photos, PHOTO_SUFFIXES)[:30]
     shape = np.median([read_photo(path).shape[:2] for path in paths], axis=0)
-    # The peer is padded only to its stride, as its own library does.
-    size = (np.ceil(shape * 640 / shape.max() / 32) * 32).astype(int).tolist()
     ours = Detector(open_bundle(args.bundle, "detector"), threads=1)
     contenders = {"site detector": (ours.detect, ours.long_side)}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        exported = Path(yolo("yolov10n.yaml").export(format="onnx", imgsz=size, simplify=False, nms=False))
-        graph, manifest = prepare_yolo(exported, np.zeros((*size, 3), np.uint8))
-        Path("peer.onnx").write_bytes(graph.SerializeToString())
-        for engine in ENGINES:
-            network = load_graph(Path("peer.onnx"), engine, threads=1)
-            contenders[f"YOLOv10n, {engine} float"] = (partial(run_detector, network, manifest), 640)
+        for side in sorted({640, max(640, ours.long_side)}):
+            contenders |= peers(shape, side)
         command = [sys.executable, "-c", MEMORY, args.data / args.photos, "found.json", args.bundle.resolve()]
         peak_mb = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     seconds = side_by_side(
@@ -61,7 +72,7 @@ def main() -> None:
         print(
             f"{name}: {1000 * spent_s / len(paths):.1f} ms a photo, {spent_s / seconds['site detector']:.2f}x"
         )
-    print(f"Peer's input {size}; peak memory of `fieldstation detect`: {peak_mb} MB")
+    print(f"Peak memory of `fieldstation detect`: {peak_mb} MB")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ def load_backbone(backbone: Backbone, strides: list[int]) -> nn.Module:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, name, _Conv(conv, norm if backbone.kept_stride else None))
                 if backbone.kept_stride:
-                    setattr(parent, norm_name, norm.act)  # timm keeps the activation inside the norm
+                    # timm keeps most activations inside the norm.
+                    setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
     if backbone.kept_stride:
         last_kept = f"{network.feature_info.info[_level(backbone.kept_stride)]['module']}."
         names, weights = zip(*network.named_parameters(), strict=True)

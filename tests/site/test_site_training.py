@@ -3,17 +3,20 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import timm
+import torch
 
 from fieldstation.core.formats.label_sets import read_labels
 from fieldstation.core.formats.labels import LabelledPicture
 from fieldstation.core.photos import find_media, read_photo
 from fieldstation.core.video import write_video
 from fieldstation.models.bundle import GateRefusal, open_bundle
-from fieldstation.models.detect.detections import ious
+from fieldstation.models.detect.detections import Detections, ious
 from fieldstation.models.detect.detector import Detector
 from fieldstation.models.detect.footage import Footage
 from fieldstation.models.pose.estimator import PoseEstimator
 from fieldstation.models.pose.skeleton import DRONE_SKELETON, skeleton_of
+from fieldstation.models.train.backbones import DISCERNING, QUICK, RELEARNT, load_backbone
 from fieldstation.models.train.dataset import checked_dataset
 from fieldstation.models.train.plan import plan_for
 from fieldstation.models.train.scenes import Scene, Scenes, pasted
@@ -134,6 +137,32 @@ def test_views_keep_their_boxes_on_the_animal(animal_px):
         for x1, y1, x2, y2 in view.boxes[view.classes == 0].round().astype(int)
     ]
     assert len(insides) > 10 and min(insides) > 0.7  # a small box may be blurred
+
+
+def test_a_mistake_is_shown_more_until_it_is_unlearnt():
+    pixels, animal = np.zeros((1080, 1920, 3), np.uint8), [100, 100, 118, 118]
+    pixels[890:920, 1490:1520] = 255  # a rock
+    picture = LabelledPicture(None, 1920, 1080, np.array([animal], np.float32), ("a",))
+    scenes = Scenes(plan_for([picture]))
+    scenes.add(pixels, picture, np.array([0]))
+
+    def views_of_the_rock(found):
+        scenes.find_mistakes(lambda _: Detections.of(found, *np.ones((3, len(found)))), 0)
+        views = [view for seed in range(10) for view in scenes.batch(np.random.default_rng(seed))]
+        return sum((view.pixels.min(axis=2) > np.median(view.pixels) + 150).any() for view in views)
+
+    assert views_of_the_rock([animal, [1490, 890, 1520, 920]]) > 20
+    assert views_of_the_rock([animal]) < 5
+
+
+@pytest.mark.parametrize("backbone", [DISCERNING, QUICK, RELEARNT])
+def test_a_backbone_made_quick_to_train_gives_the_published_features(backbone):
+    published = timm.create_model(backbone.name, pretrained=True, features_only=True, out_indices=[4])
+    ours = load_backbone(backbone, [32])
+    published.train(not backbone.kept_stride)
+    pixels = torch.randn(4, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(ours.train()(pixels)[0], published(pixels)[0], atol=0.02, rtol=0.02)
+    assert next(ours.parameters()).requires_grad == (not backbone.kept_stride)
 
 
 def test_mirroring_swaps_sides_or_is_not_done():
