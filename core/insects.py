@@ -8,6 +8,7 @@ from pydantic import Field
 from fieldstation.core.records import Box, Name, Record, Share
 
 UNNAMED = "insect"  # the taxon of all, where there is no classifier
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Measure = Annotated[float, Field(ge=0, lt=1e15)]
 
@@ -50,7 +51,7 @@ class Insect(Record):
     likeliest: list[Name] = []  # the lineage of the likeliest class, however unsure; empty if it is novel
     classifier: str = ""  # the key of the InsectConfusion
     # Of one that fits no known taxon: its embedding as signed bytes in base 64, and the embedder's name.
-    look: Annotated[str, Field(max_length=20_000, pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/=]{4})?$")] = ""
+    look: Annotated[str, Field(max_length=20_000, pattern=_BASE64)] = ""
     space: str = ""
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ from fieldstation.models.identify.embedder import Embedder, Vectors
 from fieldstation.models.insects.biomass import PUBLISHED, Size, allometry_for, read_weighed
 from fieldstation.models.insects.blobs import Blob
 from fieldstation.models.insects.drawing import annotated
-from fieldstation.models.insects.series import Series, view_of
+from fieldstation.models.insects.series import Series
 from fieldstation.models.insects.sheets import Sheet, pixel_count, read_sheet
 
 CROP_SIDE = 224
@@ -146,7 +148,11 @@ class InsectPipeline:
             return Counted(key, InsectPicture(**about, flag=sheet))
         if sheet.fault:
             return Counted(key, InsectPicture(**about, flag=sheet.fault), draw=_drawing(sheet, [], []))
-        keys, card_changed = self._link(key, shot, sheet)
+        linked, card_changed = self._link(key, shot, sheet)
+        keys, sheet = (
+            list(filter(None, linked)),
+            replace(sheet, insects=list(compress(sheet.insects, linked))),
+        )
         insects = {
             own: (record, sheet.crop(blob))
             for own, blob in zip(keys, sheet.insects, strict=True)
@@ -158,7 +164,7 @@ class InsectPipeline:
         picture = InsectPicture(**about, present=len(keys), arrivals=sum(are_new))
         return Counted(key, picture, keys, insects, _drawing(sheet, labels, are_new))
 
-    def _link(self, key: str, shot: Shot, sheet: Sheet) -> tuple[list[str], bool]:
+    def _link(self, key: str, shot: Shot, sheet: Sheet) -> tuple[list[str | None], bool]:
         """Each insect's key, and whether a time-lapse has a new card."""
         memory, kind = self.memory, self.settings.series
         if kind == "separate":
@@ -168,8 +174,7 @@ class InsectPipeline:
         series.is_time_lapse = same_trap and (series.is_time_lapse or kind == "time-lapse")
         taken = shot.taken and wall_time(shot)
         gap_s = (taken - memory.taken).total_seconds() if taken and memory.taken else None
-        views = [view_of(insect, sheet.pixels, sheet.ground) for insect in sheet.insects]
-        keys = series.add(key, views, max(sheet.pixels.shape), gap_s)
+        keys = series.add(key, sheet, gap_s)
         remembered = [*series.residents, *(series.earlier[1] if series.earlier else ())]
         memory.followed = {
             one.key: memory.followed[one.key] for one in remembered if one.key in memory.followed
@@ -183,7 +188,13 @@ class InsectPipeline:
         size, whole = _size(blob, sheet.zoom), not blob.body.is_cut(sheet.pixels)
         if (followed := self.memory.followed.get(key)) is None:
             self.memory.numbered += 1
-            box = np.round(np.array(blob.box) / np.tile(sheet.pixels.shape[1::-1], 2), 4).tolist()
+            (left, top, right, bottom), (height, width) = blob.box, sheet.pixels.shape[:2]
+            box = (
+                round(left / width, 4),
+                round(top / height, 4),
+                round(right / width, 4),
+                round(bottom / height, 4),
+            )
             record = Insect(box=box, length_px=0, area_px=0)
             followed = self.memory.followed[key] = Followed(record, self.memory.numbered)
         elif not whole or len(followed.sizes) >= MEASURED_AT[-1]:
@@ -193,7 +204,7 @@ class InsectPipeline:
         if whole and len(followed.sizes) not in MEASURED_AT:
             return None
         record = followed.record.model_copy(update=found)
-        followed.record = self._measured(record, *np.median(followed.sizes or [size], axis=0).tolist())
+        followed.record = self._measured(record, *map(median, zip(*followed.sizes or [size], strict=True)))
         return followed.record
 
     def _measured(self, record: Insect, length_px: float, area_px: float) -> Insect:

@@ -1,7 +1,7 @@
 """Fitting a classifier's head to a few examples. Needs no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,7 @@ def fit_head(
     """
     count, folds = len(lineages), _folds(classes, encounters)
     depth = shared_depth(lineages)
-    groups = np.unique([lineage[depth] for lineage in lineages], return_inverse=True)[1]
+    groups = np.unique(["/".join(lineage[: depth + 1]) for lineage in lineages], return_inverse=True)[1]
     logits, familiarity = np.zeros((len(classes), count)), np.zeros(len(classes))
     checked = np.zeros(len(classes), bool)
     for fold in np.unique(folds):
@@ -61,21 +61,23 @@ def fit_head(
         lowest, usual = np.percentile(familiarity[checked], [NOVEL_PERCENTILE, 50]).tolist()
         least = min(lowest, MOST_ASKED_SHARE * usual)
 
-    def linear(*taught: np.ndarray) -> dict[str, Vectors]:
-        fitted = zip(("weights", "biases"), _regress(*taught[:2], count, *taught[2:]), strict=True)
-        return {name: (sharpness * values).astype(np.float32) for name, values in fitted}
-
     examples, kinship = _kinship(embeddings, classes, groups)
-    head = Head(**linear(embeddings, classes), examples=examples, kinship=kinship, least_familiarity=least)
-    held_out = np.where(checked, logits.argmax(axis=1), -1)
+
+    def head_for(vectors: Vectors, labels: Labels, trust: NDArray[np.float64] | None = None) -> Head:
+        weights, biases = (
+            sharpness * each.astype(np.float32) for each in _regress(vectors, labels, count, trust)
+        )
+        return Head(weights, biases, examples, kinship, least)
+
+    head, held_out = head_for(embeddings, classes), np.where(checked, logits.argmax(axis=1), -1)
     if unlabelled is None or not len(unlabelled):
         return Fitted(head, held_out)
     guessed, sure = likely_classes(head, unlabelled)
     more, guessed = unlabelled[sure >= SURE], guessed[sure >= SURE]
     own, added = (np.bincount(each, minlength=count)[guessed] for each in (classes, guessed))
     trust = np.append(np.ones(len(classes)), np.minimum(1, PSEUDO_WEIGHT * own / added))
-    taught = np.vstack([embeddings, more]), np.append(classes, guessed), trust
-    return Fitted(replace(head, **linear(*taught)), held_out, len(more))  # type: ignore[arg-type]
+    head = head_for(np.vstack([embeddings, more]), np.append(classes, guessed), trust)
+    return Fitted(head, held_out, len(more))
 
 
 def likely_classes(head: Head, embeddings: Vectors) -> tuple[Labels, NDArray[np.float64]]:

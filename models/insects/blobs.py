@@ -121,4 +121,4 @@ def blobs_of(mask: Plane, least_side: float, left: int = 0, top: int = 0) -> Ite
         if parent < 0 and width**2 + height**2 >= least_side**2:
             own = mask[y : y + height, x : x + width].copy()
             cv2.floodFill(own, None, (outline[0, 0] - [x, y]).tolist(), 2, flags=8)
-            yield Blob(own >> 1, left + x, top + y)
+            yield Blob((own == 2).astype(np.uint8), left + x, top + y)

@@ -102,4 +102,4 @@ def _rows(blobs: Sequence[Blob]) -> Iterator[list[Blob]]:
         for row in np.flatnonzero(np.bincount(rows) >= 3):
             members = np.flatnonzero(rows == row)
             if np.ptp(boxes[members][:, [0, 2]]) >= WORD_HEIGHTS * np.median(heights[members]):
-                yield [blobs[member] for member in members]
+                yield [blobs[member] for member in members.tolist()]

@@ -4,17 +4,24 @@ Pictures may be hours apart and moths fly between them, so there is no motion to
 by its place if it has kept it, and otherwise by its size, colour and shape.
 """
 
+import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
+from typing import Annotated
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
 from scipy.spatial import KDTree
 
 from fieldstation.core.photos import Pixels
+from fieldstation.models.detect.layouts import resized
 from fieldstation.models.insects.blobs import Blob
-from fieldstation.models.insects.ground import Ground
+from fieldstation.models.insects.ground import Ground, Plane
+from fieldstation.models.insects.sheets import Sheet
 
 Floats = NDArray[np.float64]
 Positions = NDArray[np.intp]
@@ -30,26 +37,39 @@ AWAY_PICTURES, REMEMBERED_PICTURES = 4, 50  # how long an unseen one is looked f
 KEPT_SHARE = 0.2  # with less of a card's insects still there, it is another card
 FEWEST_TO_TELL = 4
 KNOCK_PX_SHARE = 0.05
+REMEMBERED_SIDE, UNCHANGED_SHARE = 1600, 0.8
 MOST_PAIRS = 100_000
 
 
-def view_of(blob: Blob, pixels: Pixels, ground: Ground) -> Floats:
-    body, (height, width) = blob.body, pixels.shape[:2]
-    centre, angle, _ = body.pose
-    cell = (centre[::-1] / [height, width] * ground.surface.shape).astype(int)
-    density = np.log(ground.colour[tuple(cell)] + 30) - np.log(body.values(pixels).mean(axis=0) + 30)
-    steps = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * body.length / 32
-    to_picture = np.column_stack([steps, centre - [body.left, body.top] - steps @ [15.5, 7.5]])
-    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+def view_of(blob: Blob, pixels: Pixels, ground: Ground) -> list[float]:
+    body, (rows, columns) = blob.body, ground.surface.shape
+    x, y = body.pose[0].tolist()
+    behind = ground.colour[int(y / pixels.shape[0] * rows), int(x / pixels.shape[1] * columns)].tolist()
+    own = cv2.mean(pixels[body.window], body.mask)
+    red, green, blue = (math.log((lit + 30) / (dim + 30)) for lit, dim in zip(behind, own, strict=False))
+    cos, sin = (part(body.pose[1]) * body.length / 32 for part in (math.cos, math.sin))
+    left, top = x - body.left - 15.5 * cos + 7.5 * sin, y - body.top - 15.5 * sin - 7.5 * cos
+    to_picture, flags = (
+        np.array([[cos, -sin, left], [sin, cos, top]]),
+        cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR,
+    )
     upright = cv2.warpAffine(ground.darkness[body.window] * body.mask, to_picture, (32, 16), flags=flags)
     shape = cv2.resize(upright, THUMBNAIL, interpolation=cv2.INTER_AREA).ravel() + 1.0
-    return np.hstack(
-        [
-            *(centre, body.length, body.is_cut(pixels)),
-            np.log([body.length, np.sqrt(body.area)]) / 0.06,
-            [density.mean() / 0.08, *np.diff(density) / 0.025],
-            shape / shape.mean() / np.sqrt(len(shape)) / 0.15,
-        ]
+    return [
+        *(x, y, body.length, body.is_cut(pixels)),
+        *(math.log(body.length) / 0.06, math.log(body.area) / 0.12),
+        *((red + green + blue) / 0.24, (green - red) / 0.025, (blue - green) / 0.025),
+        *(shape * (math.sqrt(len(shape)) / shape.sum() / 0.15)).tolist(),
+    ]
+
+
+def _as_text(plane: Plane | None) -> str | None:
+    return None if plane is None else base64.b64encode(cv2.imencode(".jpg", plane)[1]).decode()
+
+
+def _from_text(text: str | None) -> Plane | None:
+    return (
+        cv2.imdecode(np.frombuffer(base64.b64decode(text), np.uint8), cv2.IMREAD_GRAYSCALE) if text else None
     )
 
 
@@ -71,40 +91,69 @@ class Series:
     residents: list[Resident] = field(default_factory=list)
     # The card before, in case a hand or a leaf only hid it.
     earlier: tuple[str, list[Resident]] | None = None
+    darkness: Annotated[Plane | None, PlainValidator(_from_text), PlainSerializer(_as_text)] = None
 
-    def add(
-        self, picture: str, views: Sequence[Floats], side_px: int, gap_s: float | None = None
-    ) -> list[str]:
-        """Each insect's key. New ones are "PICTURE/0" and so on; a new card takes the picture's name."""
-        seen = np.array(views).reshape(len(views), SHAPE.start + np.prod(THUMBNAIL))
-        self._choose_card(picture, seen, side_px)
+    def add(self, picture: str, sheet: Sheet, gap_s: float | None = None) -> list[str | None]:
+        """Each insect's key. New ones are "PICTURE/0" and so on; a new card takes the picture's name.
+
+        What lay there a picture ago and was not an insect then gets None. Otherwise every doubtful crumb
+        would be counted sooner or later.
+        """
+        views = [view_of(insect, sheet.pixels, sheet.ground) for insect in sheet.insects]
+        seen = np.array(views, float).reshape(len(views), SHAPE.start + np.prod(THUMBNAIL))
+        card, shift = self.card, self._choose_card(picture, seen, max(sheet.pixels.shape))
+        before, self.darkness = self.darkness if card == self.card else None, _shrunk(sheet.ground.darkness)
         # The sooner a picture follows the last, the less likely that one insect has left and another come.
         haste = 0.4 * np.log(USUAL_GAP_S / gap_s) if gap_s and gap_s > 0 else 0
         links = _links(self.residents, seen, ARRIVAL_COST + np.clip(haste, -0.5, 1.5))
         for resident in self.residents:
             resident.missed += 1
-        keys, arrived = [], 0
+        keys: list[str | None] = [None] * len(seen)
+        numbers = count()
         for index, view in enumerate(seen.round(2).tolist()):
             if index in links:
                 resident = self.residents[links[index]]
-                resident.views = view, resident.views[bool(resident.views[0][CUT])]
-                resident.missed = 0
+                resident.views, resident.missed = (view, resident.views[bool(resident.views[0][CUT])]), 0
+            elif before is None or _is_new(sheet.insects[index].body, sheet.ground.darkness, before, shift):
+                self.residents.append(resident := Resident(f"{picture}/{next(numbers)}", (view, view)))
             else:
-                resident, arrived = Resident(f"{picture}/{arrived}", (view, view)), arrived + 1
-                self.residents.append(resident)
-            keys.append(resident.key)
+                continue
+            keys[index] = resident.key
         self.residents = [resident for resident in self.residents if resident.missed <= REMEMBERED_PICTURES]
         return keys
 
-    def _choose_card(self, picture: str, seen: Floats, side_px: int) -> None:
+    def _choose_card(self, picture: str, seen: Floats, side_px: int) -> Floats:
+        """Returns how far the card has shifted; the residents are moved with it."""
         before = _present(self.residents)
-        if _follow_knock(self.residents, seen, side_px) or _is_same_card(before, seen, self.is_time_lapse):
+        if (shift := _knock(before, seen, side_px)) is not None:
+            for resident in self.residents:
+                last, whole = ([*(view[PLACE] + shift).tolist(), *view[LENGTH:]] for view in resident.views)
+                resident.views = last, whole
+        if shift is not None or _is_same_card(before, seen, self.is_time_lapse):
             self.is_time_lapse = True
         elif self.earlier and self.is_time_lapse and _is_same_card(_present(self.earlier[1]), seen):
             (self.card, self.residents), self.earlier = self.earlier, None
         elif not (self.card and self.is_time_lapse and len(before) < FEWEST_TO_TELL):
             self.earlier = (self.card, self.residents) if self.card else None
             self.card, self.residents = picture, []
+        return np.zeros(2) if shift is None else shift
+
+
+def _shrunk(darkness: Plane) -> Plane:
+    scale = min(1.0, REMEMBERED_SIDE / max(darkness.shape))
+    return resized(darkness, *(max(1, round(side * scale)) for side in darkness.shape[::-1]))
+
+
+def _is_new(body: Blob, darkness: Plane, before: Plane, shift: Floats) -> bool:
+    """Whether its place is much darker than it was."""
+    scale = before.shape[1] / darkness.shape[1]
+    to_before = np.column_stack([scale * np.eye(2), scale * ([body.left, body.top] - shift)])
+    then = cv2.warpAffine(
+        before, to_before, body.mask.shape[::-1], flags=cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+    )
+    now = darkness[body.window]
+    unchanged = cv2.mean(cv2.min(cv2.dilate(then, None), now), body.mask)[0]
+    return bool(unchanged < UNCHANGED_SHARE * cv2.mean(now, body.mask)[0] + 1)
 
 
 def _present(residents: Sequence[Resident]) -> Floats:
@@ -113,9 +162,9 @@ def _present(residents: Sequence[Resident]) -> Floats:
 
 def _pairs(before: Floats, seen: Floats, most: int) -> tuple[Positions, Positions]:
     """Each insect seen, with the `most` nearest from before."""
-    count = min(most, len(before))
-    nearest = KDTree(before[:, PLACE]).query(seen[:, PLACE], k=count)[1]
-    return nearest.ravel(), np.repeat(np.arange(len(seen)), count)
+    each = min(most, len(before))
+    nearest = KDTree(before[:, PLACE]).query(seen[:, PLACE], k=each)[1]
+    return nearest.ravel(), np.repeat(np.arange(len(seen)), each)
 
 
 def _steps(one: Floats, other: Floats) -> Floats:
@@ -152,22 +201,17 @@ def _is_same_card(before: Floats, seen: Floats, expected: bool = False) -> bool:
     return kept >= max(KEPT_SHARE * len(before), 1 + (len(before) >= FEWEST_TO_TELL and not expected))
 
 
-def _follow_knock(residents: Sequence[Resident], seen: Floats, side_px: int) -> bool:
-    """If most insects have shifted alike, the card or the camera has: move the residents with it."""
-    before = _present(residents)
+def _knock(before: Floats, seen: Floats, side_px: int) -> Floats | None:
+    """The shift that most insects share, if there is one: the card's or the camera's. It may be 0."""
     if min(len(before), len(seen)) < 3:
-        return False
+        return None
     old, new = _pairs(before, seen, max(4, 5000 // len(seen)))
     shifts = seen[new][:, PLACE] - before[old][:, PLACE]
     shifts = shifts[
         (np.hypot(*shifts.T) < KNOCK_PX_SHARE * side_px) & (_unlikeness(before[old], seen[new]) < 5)
     ]
     votes = KDTree(shifts).query_ball_point(shifts, 0.002 * side_px, return_length=True)
-    if votes.max(initial=0) < max(3, len(before) / 2):
-        return False
-    for view in {id(view): view for resident in residents for view in resident.views}.values():
-        view[PLACE] = (view[PLACE] + shifts[votes.argmax()]).tolist()
-    return True
+    return shifts[votes.argmax()] if votes.max(initial=0) >= max(3, len(before) / 2) else None
 
 
 def _links(residents: Sequence[Resident], seen: Floats, most_cost: float) -> dict[int, int]:

@@ -162,7 +162,7 @@ class Examples:
                 self.problems.append(str(error))
 
     def _on_trays(self, files: list[Path]) -> Iterator[tuple[Path, Pixels]]:
-        detector = self.detector and Detector(open_bundle(self.detector, "detector"))
+        detector = Detector(open_bundle(self.detector, "detector")) if self.detector else None
         for done, path in enumerate(files):
             self.report("Embedding", done / len(files))
             try:

@@ -15,13 +15,13 @@ from fieldstation.core.insects import UNNAMED, Insect, InsectConfusion, InsectPi
 from fieldstation.core.records import Record
 from fieldstation.models.classify.classifier import UNKNOWN
 from fieldstation.models.classify.grouping import group_by_look
+from fieldstation.models.classify.taxonomy import Lineage
 from fieldstation.models.identify.embedder import unit
 from fieldstation.server.store import StationStore
 
 NOVEL = "novel"  # the group above all morphospecies
 SAME_MORPHOSPECIES = 0.6  # a cosine
 Kind = TypeVar("Kind", bound=Record)
-Lineage = tuple[str, ...]
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Catch:
     @cached_property
     def lineages(self) -> dict[str, Lineage]:
         """Each insect's. Morphospecies are formed over the whole catch, and numbered from the commonest."""
-        lineages, looks = {}, defaultdict(dict[str, bytes])
+        lineages, looks = {}, defaultdict[tuple[str, int], dict[str, bytes]](dict)
         for key in (key for picture in self.pictures for key in self.arrivals(picture)):
             insect = self.insects[key]
             lineages[key] = tuple(insect.lineage) or (UNKNOWN if insect.likeliest else UNNAMED,)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from fieldstation.core.insects import Insect, InsectPicture
-from fieldstation.server.insects.catch import NOVEL, Catch, Lineage
+from fieldstation.models.classify.taxonomy import Lineage
+from fieldstation.server.insects.catch import NOVEL, Catch
 from fieldstation.server.insects.correction import Floats, corrected_counts
 from fieldstation.server.insects.diversity import Diversity, diversity_of
 from fieldstation.server.population.results import Z95, Parameter
 
 STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
-MOST_STEPS = 60
+MOST_STEPS, SANE_YEARS = 60, range(1990, 2200)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def summarise(catch: Catch, trap: str | None = None) -> CatchSummary:
     )
     return CatchSummary(
         len(pictures),
-        {one.path: one.flag for one in pictures.values() if one.flag},
+        _flagged(list(pictures.values())),
         len({one.card for one in pictures.values() if not one.flag}),
         len(keys),
         biomass_of([catch.insects[key] for key in keys]),
@@ -85,6 +86,11 @@ def summarise(catch: Catch, trap: str | None = None) -> CatchSummary:
         diversity_of(list(finest.values())),
         _arrivals(list(pictures.values())),
     )
+
+
+def _flagged(pictures: Sequence[InsectPicture]) -> dict[str, str]:
+    uses = Counter(one.path for one in pictures)  # two traps may name their files alike
+    return {f"{one.trap}: " * (uses[one.path] > 1) + one.path: one.flag for one in pictures if one.flag}
 
 
 def biomass_of(insects: Sequence[Insect]) -> Parameter | None:
@@ -102,7 +108,7 @@ def _groups(lineage: Lineage) -> list[Lineage]:
 
 def _taxa(catch: Catch, keys: Sequence[str], finest: Counter[Lineage]) -> list[TaxonTotal]:
     """Each group comes before its members, and the commonest first."""
-    members, below = defaultdict(list[str]), defaultdict(list[int])
+    members, below = defaultdict[Lineage, list[str]](list), defaultdict[Lineage, list[int]](list)
     for key in keys:
         for group in _groups(catch.lineages[key]):
             members[group].append(key)
@@ -132,7 +138,7 @@ def _clarity(insect: Insect) -> tuple[float, float]:
 
 
 def _corrected(catch: Catch, keys: Sequence[str]) -> dict[Lineage, Parameter]:
-    given = defaultdict(Counter[Lineage])
+    given = defaultdict[str, Counter[Lineage]](Counter)
     for insect in map(catch.insects.__getitem__, keys):
         if insect.likeliest:
             given[insect.classifier][tuple(insect.likeliest)] += 1
@@ -144,16 +150,17 @@ def _corrected(catch: Catch, keys: Sequence[str]) -> dict[Lineage, Parameter]:
         for lineage in counts:
             for group in _groups(lineage):
                 sums[group] = sums.get(group, 0) + draws[lineage[-1]]
-    limits = {group: np.percentile(draws, [2.5, 97.5]).tolist() for group, draws in sums.items()}
-    return {
-        group: Parameter(best := float(draws[0]), float(draws.std()), min(low, best), max(high, best))
-        for group, draws in sums.items()
-        for low, high in [limits[group]]
-    }
+    return {group: _likely(draws) for group, draws in sums.items()}
+
+
+def _likely(draws: Floats) -> Parameter:
+    best, (low, high) = float(draws[0]), np.percentile(draws, [2.5, 97.5]).tolist()
+    return Parameter(best, float(draws.std()), min(low, best), max(high, best))
 
 
 def _arrivals(pictures: Sequence[InsectPicture]) -> Arrivals | None:
     timed = [(one.taken.replace(tzinfo=None), one) for one in pictures if one.taken and not one.flag]
+    timed = [(time, one) for time, one in timed if time.year in SANE_YEARS]
     if len(timed) < 2:
         return None
     times = sorted(time for time, _ in timed)

@@ -47,8 +47,8 @@ def _count_rows(catch: Catch, present: Mapping[str, Sequence[str]]) -> Iterator[
             continue
         for own in catch.arrivals(key):
             arrived[catch.lineages[own]].append(catch.insects[own])
-        seen = Counter(catch.lineages[own] for own in present[key]) or {(UNNAMED,): 0}
-        for lineage in sorted(seen):
+        seen = Counter(catch.lineages[own] for own in present[key])
+        for lineage in sorted(seen) or [(UNNAMED,)]:
             insects = arrived[lineage]
             biomass = biomass_of(insects)
             yield [

@@ -107,3 +107,13 @@ def test_nothing_of_the_users_is_written_over(tmp_path, draw_card, scatter, cli,
     for _ in range(2):  # its own pictures are neither counted nor in the way
         assert counted(photo.parent, "--annotated", photo.parent / "outlined")["pictures"] == 1
     assert photo.read_bytes() == content != (photo.parent / "outlined/a.jpg").read_bytes()
+
+
+def test_a_doubtful_speck_is_not_counted_sooner_or_later(tmp_path, draw_card, scatter, counted):
+    insects = [(x, y, 48, degrees) for x, y, _, degrees in scatter(7, 0)]
+    for day, length in enumerate([28, 32, 28, 32]):
+        speck, arrived = (30, 30, length, 0), insects[: 5 + (day > 0) + (day > 2)]
+        draw_card(tmp_path / f"in/{day}.jpg", [speck, *arrived])
+    start = (tmp_path / "in", "--least-length-px", 31)
+    assert column(counted(*start, "--series", "separate"), "count") == ["5", "7", "6", "8"]
+    assert column(counted(*start), "count") == ["5", "1", "0", "1"]
