@@ -1,6 +1,7 @@
 """A bundle: a folder with a network in INT8 and float, and a manifest that says how to use it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -71,6 +72,15 @@ def open_bundle(path: Path, task: str | None = None) -> Bundle:
     if task and manifest.task != task:
         raise InputError(f"{path}: this bundle's task is '{manifest.task}', but '{task}' is needed here.")
     return Bundle(path, manifest)
+
+
+def bundles_by_task(paths: Iterable[Path]) -> dict[str, Path]:
+    """For an option that takes one bundle for each task."""
+    chosen: dict[str, Path] = {}
+    for path in paths:
+        if chosen.setdefault(task := open_bundle(path).manifest.task, path) != path:
+            raise InputError(f"{chosen[task]} and {path} are both for the task '{task}'. Give one of them.")
+    return chosen
 
 
 def check_destination(out: Path, task: str) -> None:

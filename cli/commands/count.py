@@ -43,13 +43,13 @@ def register(commands: Commands) -> None:
 
 def _count(args: argparse.Namespace) -> Result:
     from fieldstation.core.settings import checked
-    from fieldstation.models.bundle import open_bundle
+    from fieldstation.models.bundle import bundles_by_task
     from fieldstation.workflows.count import CountSettings, count
 
     names = ("morphospecies", "weighed", "least_length_px", "series", "name_pattern", "threads")
     given = {name: getattr(args, name) for name in names}
     given["px_per_mm"] = args.px_per_mm if args.dpi is None else args.dpi / 25.4
-    settings = checked(CountSettings, given | {open_bundle(path).manifest.task: path for path in args.model})
+    settings = checked(CountSettings, given | bundles_by_task(args.model))
     outputs = {name: getattr(args, name) for name in ("insects", "annotated", "crops", "station")}
     return count(args.images, args.out, settings, **outputs).as_dict()
 

@@ -54,10 +54,10 @@ def register(commands: Commands) -> None:
 def _run(args: argparse.Namespace) -> Result:
     from fieldstation.core.settings import checked
     from fieldstation.device.trap.settings import CardSettings
-    from fieldstation.models.bundle import open_bundle
+    from fieldstation.models.bundle import bundles_by_task
     from fieldstation.workflows.run import run
 
-    models = {open_bundle(path).manifest.task: path for path in args.model}
+    models = bundles_by_task(args.model)
     options = {"deployments": args.deployments, "name_pattern": args.name_pattern, "threads": args.threads}
     settings = checked(CardSettings, {**options, **models, "encounter_gap_s": args.encounter_gap})
     return run(args.media, args.out, settings, args.scheduler).as_dict()

@@ -32,3 +32,11 @@ DETECTOR = Manifest(
 def test_a_model_is_its_weights_and_how_they_are_read(change, same):
     before, after = (Bundle(Path(), manifest) for manifest in (DETECTOR, DETECTOR.model_copy(update=change)))
     assert (before.hash == after.hash) == same
+
+
+def test_of_two_models_for_one_task_neither_is_dropped_in_silence(cli, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "manifest.json").write_text(DETECTOR.model_dump_json())
+    models = "--model", tmp_path / "a", "--model", tmp_path / "b"
+    assert "Give one of them" in cli("run", tmp_path, "--out", tmp_path / "station", *models, refused=True)

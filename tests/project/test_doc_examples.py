@@ -112,9 +112,19 @@ def test_tables_give_real_settings_and_their_defaults(page):
 
 
 # In the order in which they are run: a guide uses what those before it made, as its reader would.
-GUIDES = ["camera-traps", "statistics", "field-operation", "identity", "tracking", "rig", "drones"]
-# These never end, need a camera or a network, or take minutes. Their own areas' tests run them.
-NOT_RUN = re.compile(r"(server|device|demo|train|map|ground|models|rig run) |.*(--scheduler|://)")
+GUIDES = [
+    "camera-traps",
+    "statistics",
+    "exchange",
+    "insects",
+    "field-operation",
+    "identity",
+    "tracking",
+    "rig",
+    "drones",
+]
+# These never end, need a camera, a network or a trained model, or take minutes.
+NOT_RUN = re.compile(r"(server|device|demo|train|map|ground|models|rig run) |.*(--scheduler|://|card-finder)")
 ADDED = {"plan": ["--runs", "1"], "install": ["--to", "units"]}
 # The file that a guide's first block in a language stands for.
 SHOWN = {("camera-traps", "csv"): "deployments.csv", ("rig", "toml"): "rig.toml"}
@@ -135,8 +145,10 @@ def lay_out_inputs(data):
     Path("det.txt").write_text("".join(f"{frame},-1,{frame},10,20,20,0.9\n" for frame in range(1, 9)))
     Path("srv/fieldstation").mkdir(parents=True)
     Path("srv/fieldstation/server.toml").write_text('station = "station"')
+    Path("trays").mkdir()
     Path("views").symlink_to(data / "drone/checkerboard")
     for name, source in {
+        "trays/tray.jpg": "insects/trays/Orthoptera_Unknown_2020_11_04_4591.JPG",
         "dipper.inp": "population/dipper.inp",
         "capt.txt": "population/secr/capt.txt",
         "trap.txt": "population/secr/trap.txt",
