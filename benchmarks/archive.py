@@ -20,7 +20,9 @@ from harness import arguments
 from speed_ways import FIELDSTATION, free_port, running
 
 from fieldstation.core.photos import find_media
+from fieldstation.device.store import DeviceStore
 from fieldstation.device.trap.settings import CardSettings
+from fieldstation.server.store import StationStore
 from fieldstation.workflows import run as run_module
 from fieldstation.workflows.detect import detect
 
@@ -55,60 +57,44 @@ def one_folder(args, scratch: Path, photos: int) -> Path:
 
 
 def cpu_s(client: Client) -> dict[str, float]:
-    workers = sum(client.run(time.process_time).values())
-    return {
-        "client": time.process_time(),
-        "scheduler": client.run_on_scheduler(time.process_time),
-        "workers": workers,
+    workers = {
+        f"worker {number}": spent for number, spent in enumerate(client.run(time.process_time).values())
     }
+    return {"client": time.process_time(), "scheduler": client.run_on_scheduler(time.process_time), **workers}
 
 
 def speed_up(args, scratch: Path) -> None:
     """One camera's folder. The workers have imported the code already, but not loaded the models."""
-    cards, seconds = one_folder(args, scratch, args.photos), {}
+    cards, seconds = one_folder(args, scratch, args.photos), []
     job = {"detect": detect, "run": run_module.run}[args.job]
     for workers in (1, 2):
         with cluster(workers) as client:
-            client.run(
-                lambda: [__import__(f"fieldstation.workflows.{name}") and 0 for name in ("run", "detect")]
-            )
-            before, started, drawn = cpu_s(client), time.perf_counter(), {}
-            with mock.patch.object(
-                run_module, "refresh_catalogue", noting_start(drawn, run_module.refresh_catalogue)
-            ):
-                result = job(cards, out := scratch / f"{workers}.out", scheduler=client.scheduler.address)
-            seconds[workers] = time.perf_counter() - started, drawn.get("at", time.perf_counter()) - started
-            each_ms = {
-                part: round(1000 * (now - before[part]) / args.photos, 2)
-                for part, now in cpu_s(client).items()
-            }
-        print(
-            f"{args.job}, {workers} worker(s): {seconds[workers][0]:.1f} s. CPU ms a photo: {each_ms}",
-            flush=True,
-        )
-        if drawn:
-            catalogue_ms = 1000 * (time.process_time() - drawn["cpu_s"]) / max(result.sightings, 1)
-            kept_kb = (
-                sum(path.stat().st_size for path in out.rglob("*.sqlite*")) / 1000 / max(result.sightings, 1)
-            )
-            print(f"  {result.sightings} sightings of {kept_kb:.0f} kB; catalogue {catalogue_ms:.0f} ms each")
-    whole, spread = (one / two for one, two in zip(*seconds.values(), strict=True))
-    print(f"{args.job}: two workers are {whole:.2f} times as fast as one; {spread:.2f} up to the catalogue")
+            client.run(lambda: bool(__import__(f"fieldstation.workflows.{args.job}")))
+            before, started = cpu_s(client), time.perf_counter()
+            job(cards, scratch / f"{workers}.out", scheduler=client.scheduler.address)
+            seconds.append(time.perf_counter() - started)
+            spent = {part: round(now - before[part], 2) for part, now in cpu_s(client).items()}
+        print(f"{args.job}, {workers} worker(s): {seconds[-1]:.1f} s. CPU seconds: {spent}", flush=True)
+    print(f"Two workers are {seconds[0] / seconds[1]:.2f} times as fast as one.")
 
 
-def noting_start(noted: dict, function):
-    def call(*given):
-        noted.update(at=time.perf_counter(), cpu_s=time.process_time())
-        return function(*given)
+def costed_run(*given):
+    """`run`'s summary, and this process's CPU seconds before the catalogue is drawn, and from then on."""
+    marks, refresh = [time.process_time()], run_module.refresh_catalogue
 
-    return call
+    def marked(*given):
+        marks.append(time.process_time())
+        refresh(*given)
+
+    with mock.patch.object(run_module, "refresh_catalogue", marked):
+        return run_module.run(*given), marks[1] - marks[0], time.process_time() - marks[1]
 
 
 def killed(args, scratch: Path) -> None:
     """The zebra survey, alone and on two workers, one of which is killed in the middle of a share."""
     survey = args.data / "surveys/zebra"
     settings = CardSettings(deployments=survey / "deployments.csv")
-    alone = run_module.run(survey / "cards", scratch / "alone", settings)
+    alone, all_s, catalogue_s = costed_run(survey / "cards", scratch / "alone", settings)
     with cluster(2) as client:
         victim = psutil.Process(next(iter(client.run(os.getpid).values())))
         idle_s = sum(victim.cpu_times()[:2])
@@ -119,11 +105,19 @@ def killed(args, scratch: Path) -> None:
             victim.kill()
 
         threading.Thread(target=kill_at_work, daemon=True).start()
-        spread = run_module.run(survey / "cards", scratch / "spread", settings, client.scheduler.address)
+        spread, client_s, _ = costed_run(
+            survey / "cards", scratch / "spread", settings, client.scheduler.address
+        )
         left = len(client.nthreads())
     tables = {(scratch / name / "sightings.csv").read_bytes() for name in ("alone", "spread")}
     same = len(tables) == 1 and alone.as_dict() | {"report": ""} == spread.as_dict() | {"report": ""}
     print(f"{left} of 2 workers left. {spread.sightings} sightings, and the same as on one machine: {same}")
+    stores = [StationStore(scratch / "alone"), DeviceStore(scratch / "alone" / run_module.LOCAL_DEVICE)]
+    kept_kb = sum(one.value("PRAGMA page_count") * one.value("PRAGMA page_size") for one in stores) / 1000
+    print(
+        f"CPU ms a photo: {1000 * all_s / alone.media:.0f}, or {1000 * client_s / alone.media:.1f} as client"
+    )
+    print(f"Sighting: {1000 * catalogue_s / alone.sightings:.0f} CPU ms, {kept_kb / alone.sightings:.0f} kB")
 
 
 def listing(args, scratch: Path) -> None:
@@ -153,7 +147,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("stages", nargs="*", default=list(stages), help=f"of {', '.join(stages)}")
     parser.add_argument("--job", choices=["detect", "run"], default="detect", help="of `speed_up`")
-    parser.add_argument("--photos", type=int, default=400, help="of `speed_up`")
+    parser.add_argument("--photos", type=int, default=800, help="of `speed_up`")
     args = parser.parse_args()
     for name in args.stages:
         with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,7 @@ from fieldstation.core.records import Box, Found
 from fieldstation.core.video import read_frames, read_header
 from fieldstation.device.trap.card import MAX_FILES_IN_ENCOUNTER, Shot
 from fieldstation.device.trap.settings import CardSettings
-from fieldstation.device.trap.shares import LEAD_REACH, Share
+from fieldstation.device.trap.shares import LOOK_BACK, Share
 from fieldstation.models.bundle import Bundle
 from fieldstation.models.defaults import default_detector
 from fieldstation.models.detect.detections import CATEGORIES, Boxes, Detections
@@ -82,7 +82,7 @@ class Scanner:
         # A frame for each core is faster than all cores on one frame.
         self.detector = Detector(bundle, self.threads, streams=self.threads)
         self._watcher = lru_cache(2)(lambda _camera: StationWatcher(self.detector))
-        self._first_passes: OrderedDict[str, Detections] = OrderedDict()  # so that a lead costs no network
+        self._first_passes: OrderedDict[str, Detections] = OrderedDict()  # to spare samples a second one
 
     def scan(self, encounters: Iterable[Sequence[Shot]]) -> Scanned:
         """Each encounter with its frames. A video that breaks off gives its frames, then its failure.
@@ -93,7 +93,7 @@ class Scanner:
 
     def scan_share(self, share: Share) -> Scanned:
         """As `scan`, but the result depends on nothing outside the share."""
-        return self._scan(share.encounters, cache(lambda _camera: self._led_in(share.lead)))
+        return self._scan(share.encounters, cache(lambda _camera: self._led_in(share)))
 
     def _scan(
         self, encounters: Iterable[Sequence[Shot]], watcher_of: Callable[[str], StationWatcher]
@@ -110,23 +110,31 @@ class Scanner:
             return burst
         watcher = watcher_of(good[0].shot.camera)
         self._first_passes |= {look.shot.name: look.found for look in good if look.frame == 0}
-        while len(self._first_passes) > LEAD_REACH + MAX_FILES_IN_ENCOUNTER:
+        while len(self._first_passes) > LOOK_BACK + MAX_FILES_IN_ENCOUNTER:
             self._first_passes.popitem(last=False)
         found = iter(watcher.refine([look.pixels for look in good], [look.found for look in good]))
         return [look if look.failure else replace(look, found=next(found)) for look in burst]
 
-    def _led_in(self, lead: Iterable[Sequence[Shot]]) -> StationWatcher:
-        """A watcher that has seen the first frame of each file."""
-        watcher = StationWatcher(self.detector)
-        unread = (look for shots in lead for shot in shots for look in islice(self._frames(shots, shot), 1))
-        recalled = (
-            replace(look, found=self._first_passes.get(look.shot.name, look.found)) for look in unread
-        )
-        for burst in _bursts(
-            look for look in ordered_map(self._detected, recalled, self.threads) if not look.failure
-        ):
+    def _led_in(self, share: Share) -> StationWatcher:
+        """A watcher that has seen what came before the share."""
+        watcher, nothing = StationWatcher(self.detector), Detections.of()
+        for look in self._glances([[shot] for shot in share.samples], self._first_passes.get):
+            watcher.learn([look.pixels], [look.found])
+        for burst in _bursts(self._glances(share.lead, lambda _name: nothing)):
             watcher.learn([look.pixels for look in burst], [look.found for look in burst])
         return watcher
+
+    def _glances(
+        self, encounters: Iterable[Sequence[Shot]], known: Callable[[str], Detections | None]
+    ) -> Iterator[Look]:
+        """The first frame of each readable file. It is searched unless its detections are `known` by name."""
+        unread = (
+            replace(look, found=known(shot.name))  # type: ignore[arg-type]
+            for shots in encounters
+            for shot in shots
+            for look in islice(self._frames(shots, shot), 1)
+        )
+        return (look for look in ordered_map(self._detected, unread, self.threads) if not look.failure)
 
     def _frames(self, shots: Sequence[Shot], shot: Shot) -> Iterator[Look]:
         try:

@@ -5,25 +5,29 @@ import os
 import pickle
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fieldstation.device.trap.card import Shot, encounters_of, wall_time
 
 FEWEST_FILES, MOST_FILES = 100, 500  # in a share of a camera that has that many
 SHARES_OF_A_CAMERA = 8  # where those limits allow
-# A lead holds the files just before a share, to tell what moved, and a few from further back, under other
-# light, to tell a rock from an animal.
-LEAD_NEAR, LEAD_FAR, LEAD_STEP = 12, 8, 25
-LEAD_REACH = LEAD_NEAR + LEAD_FAR * LEAD_STEP
+LEAD_FILES = 12
+MOST_SAMPLES, SAMPLE_STEP = 8, 25
+LOOK_BACK = MOST_SAMPLES * SAMPLE_STEP
 
 
 @dataclass(frozen=True)
 class Share:
-    """Consecutive encounters of one camera. The `lead` is earlier ones, which show what is usual there."""
+    """Consecutive encounters of one camera, with earlier files that show what is usual there.
 
-    lead: list[list[Shot]]
+    The `lead` is those just before, to tell what moved. `samples` reach further back, to other light, to tell
+    a rock from an animal; only they cost a pass of the network.
+    """
+
     encounters: list[list[Shot]]
+    lead: Sequence[list[Shot]] = ()
+    samples: Sequence[Shot] = ()
 
     def __str__(self) -> str:
         return f"{self.encounters[0][0].name} to {self.encounters[-1][-1].name}"
@@ -82,12 +86,14 @@ class Inventory:
                     new.add(name)
                 yield pickle.loads(shot)
 
-        before: deque[Shot] = deque(maxlen=LEAD_REACH)
+        before: deque[Shot] = deque(maxlen=LOOK_BACK)
+        step = min(SAMPLE_STEP, size // 4)
         for files in _cut(encounters_of(shots(), gap_s), size):
             if fresh := [shot for shot in files if shot.name in new]:
                 earlier = [*before, *files[: files.index(fresh[0])]]
-                lead = earlier[:-LEAD_NEAR][-LEAD_STEP::-LEAD_STEP][:LEAD_FAR][::-1] + earlier[-LEAD_NEAR:]
-                yield Share(list(encounters_of(lead, gap_s)), list(encounters_of(fresh, gap_s)))
+                samples = earlier[::-step][: min(MOST_SAMPLES, size // step)][::-1]
+                lead = encounters_of(earlier[-LEAD_FILES:], gap_s)
+                yield Share(list(encounters_of(fresh, gap_s)), list(lead), samples)
                 new.difference_update(shot.name for shot in fresh)
             before.extend(files)
 

@@ -238,4 +238,4 @@ def test_a_rock_stays_known_from_one_share_to_the_next(tmp_path, monkeypatch):
         )
 
     assert [believed(share) for share in shares[1:]] == [0] * 5
-    assert believed(Share([], shares[-1].encounters)) >= 2
+    assert believed(Share(shares[-1].encounters)) >= 2
