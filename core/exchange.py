@@ -125,6 +125,14 @@ class Event(Body):
     files: list[File]
     observations: list[Observation] = Field(default_factory=list)
 
+    def with_people(self) -> set[str]:
+        """The ids of the files that may show any."""
+        showing = [one for one in self.observations if one.sure and (one.kind == "human" or one.servicing)]
+        everywhere = any(not one.files for one in showing)
+        return {file.id for file in self.files if file.people or everywhere}.union(
+            *(one.files for one in showing)
+        )
+
     def table_rows(self) -> list[Observation]:
         """For a table of animals: the rows that came from such a table, or else each animal once."""
         rows = [one for one in self.observations if one.source or (one.is_animal and one.level == "event")]

@@ -6,9 +6,9 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from filelock import FileLock
 from pydantic import Field
@@ -27,7 +27,7 @@ from fieldstation.device.trap.settings import CardSettings
 from fieldstation.server.catalogue import refresh_catalogue
 from fieldstation.server.exchange.animals import animals_of
 from fieldstation.server.exchange.claims import ClaimLog
-from fieldstation.server.exchange.known import Known, KnownFiles
+from fieldstation.server.exchange.known import KnownFiles
 from fieldstation.server.exchange.public import Pseudonyms
 from fieldstation.server.exchange.staging import Stage
 from fieldstation.server.exchange.storing import Import, Prepared
@@ -156,19 +156,22 @@ class _Reading:
         return cameras
 
 
+class _Recognised(NamedTuple):
+    file: File
+    encounter: str | None  # that the station has it in
+    is_own: bool
+    is_here: bool
+
+
 class _Storing:
     def __init__(
         self, store: StationStore, format: str, name: str, reading: _Reading, pictures: Pictures
     ) -> None:
-        self._store, self._format, self._reading, self._pictures = (
-            store,
-            format_named(format),
-            reading,
-            pictures,
-        )
+        self._store, self._format = store, format_named(format)
+        self._reading, self._pictures = reading, pictures
         refresh_catalogue(store, lambda: pictures.describer)  # so that what it has can be recognised
         store.sql(f"PRAGMA cache_size=-{_CACHE_KB}")
-        self._known = KnownFiles(store, reading.stage.db)
+        self._known = KnownFiles(store, reading.stage.db, format, name if self._format.excerpts else None)
         self._import, self._name = Import(store, format, name, reading.about, reading.setups), name
         names, held = Pseudonyms(store), [one for rows in camera_deployments(store).values() for one in rows]
         self._real_names = {names.of_deployment(one.name): one.name for one in held}
@@ -184,8 +187,12 @@ class _Storing:
             with self._store.transaction():
                 fresh = [one for event in batch for one in self._prepared(event) if self._import.is_new(one)]
             for one in fresh:
-                one.animals = animals_of(one.event)
-                if one.pictured and one.animals:
+                one.animals = [
+                    animal
+                    for animal in animals_of(one.event)
+                    if animal.individual or animal.species not in one.counted
+                ]
+                if one.pictured and any(one.is_own or animal.lead.by_person for animal in one.animals):
                     paths = {file.key: path for file in one.event.files if (path := self._path(file))}
                     one.animals = self._pictures.pictured(one.event, one.animals, paths)
             self._import.add(fresh)
@@ -195,7 +202,9 @@ class _Storing:
         claims.log_waiting()
         self._import.finish()
         if counts["unplaced"]:
-            notice(f"{counts['unplaced']} names were not placed: their photos show several animals.")
+            notice(
+                f"{counts['unplaced']} identifications were not placed: each could be any of several animals."
+            )
         events_were = {f"events_{what}": counts[what] for what in ("new", "replaced", "unchanged", "joined")}
         return reading.counts | {
             "files_found": reading.locator.counts["found"],
@@ -219,48 +228,37 @@ class _Storing:
 
     def _prepared(self, event: Event) -> Iterator[Prepared]:
         """Its files that are this import's own, and those that came another way, are taken apart."""
-        deployment = self._real_names.get(event.deployment, event.deployment)
-        showing = [one for one in event.observations if one.sure and (one.kind == "human" or one.servicing)]
-        people = {
-            name for one in showing for name in (one.files if one.files else [f.id for f in event.files])
-        }
-        parts: dict[bool, list[File]] = defaultdict(list)
-        known: dict[str, Known] = {}
-        at_hand = set()
-        for file in event.files:
-            content = self._content_key(file)
-            had = self._known.find(
-                file if deployment == file.deployment else file.model_copy(update={"deployment": deployment}),
-                content,
-            )
-            own = self._import.is_own(had) and not (had and deployment != event.deployment)
-            if had and not own:
-                had = replace(had, format=None)
-            time = file.time or (had.taken if had else None)
-            key = had.key if had else content or name_key(deployment, file.name, time, file.id)
-            if own and not self._is_first_with(key):  # the source lists a copy as a file of its own
-                key, had = short_hash(key, file.id), None
-            facts = {
-                "key": key,
-                "deployment": deployment,
-                "time": time,
-                "people": file.people or file.id in people,
-            }
-            parts[own].append(file.model_copy(update=facts))
-            known |= {key: had} if had else {}
-            at_hand |= {key} if content else set()
-        for own, files in parts.items():
-            ids, takes_rest = {file.id for file in files}, not own or False not in parts
-            observations = [
-                one for one in event.observations if (one.files[0] in ids if one.files else takes_rest)
-            ]
-            keys = [file.key for file in files]
+        deployment, people = self._real_names.get(event.deployment, event.deployment), event.with_people()
+        found = [self._recognised(file, deployment, file.id in people) for file in event.files]
+        others = {one.file.id for one in found if not one.is_own}
+        theirs = [one for one in event.observations if others and others.issuperset(one.files[:1])]
+        for own in {one.is_own for one in found}:
+            part = [one for one in found if one.is_own == own]
+            rows = [one for one in event.observations if one not in theirs] if own else theirs
             self._stored_at |= {deployment} if own else set()
             yield Prepared(
-                Event(id=event.id, deployment=deployment, files=files, observations=observations),
-                {key: known[key] for key in keys if key in known},
-                pictured=not at_hand.isdisjoint(keys),
+                Event(
+                    id=event.id, deployment=deployment, files=[one.file for one in part], observations=rows
+                ),
+                {one.encounter for one in part if one.encounter},
+                is_own=own,
+                pictured=any(one.is_here for one in part),
+                counted=frozenset(one.species for one in theirs if own and one.is_animal),
             )
+
+    def _recognised(self, file: File, deployment: str, people: bool) -> _Recognised:
+        content, renamed = self._content_key(file), deployment != file.deployment
+        file = file.model_copy(update={"deployment": deployment}) if renamed else file
+        had = self._known.find(file, content)
+        own, time = (
+            had is None or (had.replaceable and not renamed),
+            file.time or (had.taken if had else None),
+        )
+        key = had.key if had else content or name_key(deployment, file.name, time, file.id)
+        if own and not self._is_first_with(key):  # the source lists a copy as a file of its own
+            key, had = short_hash(key, file.id), None
+        file = file.model_copy(update={"key": key, "time": time, "people": people})
+        return _Recognised(file, had.encounter if had else None, own, content is not None)
 
     def _content_key(self, file: File) -> str | None:
         with suppress(InputError):

@@ -28,6 +28,7 @@ class Format:
         harmless: The columns of imported rows that give away no place or person, and `harmless_metadata`
             the same of the file as a whole. A public export keeps no others.
         lists_effort: A deployment's dates are effort even if it has no files, as blanks may be left out.
+        excerpts: Several files may each tell a part of one survey, so one does not replace another.
         check: Refuses a station that cannot be written, while its places still have their names.
     """
 
@@ -40,6 +41,7 @@ class Format:
     harmless: frozenset[str] = frozenset()
     harmless_metadata: frozenset[str] = frozenset()
     lists_effort: bool = False
+    excerpts: bool = False
     check: Callable[[Dataset], None] = lambda _: None
 
 
@@ -82,6 +84,7 @@ FORMATS = {
         (".xlsx", ".csv"),
         harmless=wildbook.HARMLESS,
         lists_effort=True,
+        excerpts=True,
     ),
     "camtrapr": Format(
         "camtrapR record table",
@@ -91,6 +94,7 @@ FORMATS = {
         (".csv",),
         package=True,
         lists_effort=True,
+        excerpts=True,
     ),
     "darwin-core": Format(
         "Darwin Core Archive",
@@ -102,6 +106,7 @@ FORMATS = {
         harmless=darwin_core.HARMLESS,
         harmless_metadata=frozenset({"terms"}),
         lists_effort=True,
+        excerpts=True,
     ),
 }
 

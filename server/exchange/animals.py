@@ -82,23 +82,20 @@ def _count(one: Observation) -> int:
 def _counted(event: Event, rows: list[int]) -> list[Animal]:
     seen = [event.observations[row] for row in rows]
     names = {_species(one) for one in seen} - {""}
-    in_frames: dict[str, Counter[object]] = defaultdict(Counter)
+    in_frames: dict[str, dict[object, list[Observation]]] = defaultdict(lambda: defaultdict(list))
     named: dict[tuple[str, str], Animal] = {}
-    leads: dict[str, Observation] = {}
     for one in seen:
         # A classifier that is unsure in some frames has not seen a second animal.
-        species = _species(one) or (min(names) if len(names) == 1 else "")
-        in_frames[species][one.files[:1], one.frame] += _count(one)
-        if species == _species(one):
-            leads.setdefault(species, one)
+        if len(names) == 1 and not _species(one):
+            one = one.model_copy(update={"species": min(names)})
+        in_frames[_species(one)][one.files[:1], one.frame] += [one] * _count(one)
         if one.individual:
-            named.setdefault((species, one.individual), Animal(one, one.individual))
-    known = Counter(species for species, _ in named)
-    return [*named.values()] + [
-        Animal(leads[species])
-        for species, frames in in_frames.items()
-        for _ in range(max(frames.values()) - known[species])
-    ]
+            named.setdefault((_species(one), one.individual), Animal(one, one.individual))
+    animals, known = list(named.values()), Counter(species for species, _ in named)
+    for species, frames in in_frames.items():
+        fullest = sorted(max(frames.values(), key=len), key=lambda one: (not one.individual, one.partial))
+        animals += map(Animal, fullest[known[species] :])
+    return animals
 
 
 def _show(event: Event, animals: list[Animal], rows: list[int]) -> None:

@@ -45,7 +45,7 @@ def individual_claim(sighting: str, animal: Animal) -> Claim:
 
 @dataclass(frozen=True)
 class Joined:
-    """`missed` are animals in files in which the station found none. `unplaced` could be any of several."""
+    """`missed` are animals that the station lacks. Each of the `unplaced` could be any of several."""
 
     claims: list[Claim]
     missed: list[Animal]
@@ -86,8 +86,16 @@ def join(store: StationStore, event: Event, animals: Sequence[Animal]) -> Joined
             claims.append(Claim(key, "held", animal.species, animal.individual))
         if animal and animal.individual and animal.lead.match is None:
             claims.append(individual_claim(key, animal))
-    left = [animal for animal in animals if animal.individual and animal.lead.match is None]
-    return Joined(claims, [], len({*left} - {*pairs.values()}))
+    told = {row["species"] for row in rows.values()} | {named_species(claim.species) for claim in claims}
+    left = [one for one in animals if one not in pairs.values() and _is_news(one, told)]
+    return Joined(claims, left, 0) if len(pairs) == len(rows) else Joined(claims, [], len(left))
+
+
+def _is_news(animal: Animal, told: set[str]) -> bool:
+    """Whether a person gives it a name, or a species that none of the sightings has."""
+    if animal.individual and animal.lead.match is None:
+        return True
+    return animal.lead.by_person and bool(animal.lead.species) and named_species(animal.species) not in told
 
 
 def _rejections(event: Event, rows: dict[str, Any]) -> list[Claim]:
@@ -109,7 +117,7 @@ def _rejections(event: Event, rows: dict[str, Any]) -> list[Claim]:
 
 
 def _paired(animals: Sequence[Animal], rows: dict[str, Any]) -> dict[str, Animal]:
-    """By name, then by box, and last where only one of each is left."""
+    """By name, then by box, and last where only one of each is left, of a species or of all."""
     pairs: dict[str, Animal] = {}
     for animal in animals:
         same = (key for key, row in rows.items() if animal.individual in (row["individual"], row["name"]))
@@ -126,10 +134,14 @@ def _paired(animals: Sequence[Animal], rows: dict[str, Any]) -> dict[str, Animal
     for overlap, key, number in sorted(overlaps, reverse=True):
         if overlap >= SAME_BOX_IOU and animals[number] not in pairs.values():
             pairs.setdefault(key, animals[number])
-    left = [animal for animal in animals if animal not in pairs.values() and not animal.partial]
-    free = [key for key, row in rows.items() if key not in pairs]
-    free = [key for key in free if not rows[key]["partial"]] or free
-    return pairs | ({free[0]: left[0]} if len(left) == len(free) == 1 else {})
+    for species in (*{named_species(animal.species) for animal in animals}, None):
+        left = [one for one in animals if one not in pairs.values() and not one.partial]
+        left = [one for one in left if species in (None, named_species(one.species))]
+        free = [key for key, row in rows.items() if key not in pairs and species in (None, row["species"])]
+        free = [key for key in free if not rows[key]["partial"]] or free
+        if len(left) == len(free) == 1:
+            pairs[free[0]] = left[0]
+    return pairs
 
 
 class ClaimLog:

@@ -19,23 +19,30 @@ _EPOCH = datetime(1970, 1, 1)
 
 @dataclass(frozen=True)
 class Known:
-    """A file of the station. `format` is that of its import, or None if a device brought it."""
+    """A file of the station. It is `replaceable` if an earlier version of this source brought it."""
 
     key: str
     encounter: str
     taken: datetime | None
-    format: str | None
+    replaceable: bool
 
 
 class KnownFiles:
-    """The station's files as they were before this import, in a scratch database."""
+    """The station's files as they were before this import, in a scratch database.
 
-    def __init__(self, store: StationStore, db: sqlite3.Connection) -> None:
+    An earlier version of the source is an import in its `format`, and under its `name` if that is given.
+    """
+
+    def __init__(self, store: StationStore, db: sqlite3.Connection, format: str, name: str | None) -> None:
         self._db = db
         db.execute(
-            "CREATE TABLE known (key, encounter, taken, format, pseudonym, path, name, places, time, wall)"
+            "CREATE TABLE known "
+            "(key, encounter, taken, replaceable, pseudonym, path, name, places, time, wall)"
         )
-        self._any = db.executemany(f"INSERT INTO known VALUES ({'?, ' * 9}?)", _rows(store)).rowcount > 0
+        self._any = (
+            db.executemany(f"INSERT INTO known VALUES ({'?, ' * 9}?)", _rows(store, format, name)).rowcount
+            > 0
+        )
         for number, columns in enumerate(("key", "pseudonym", "name, wall", "name, time", "path")):
             db.execute(f"CREATE INDEX known_{number} ON known ({columns})")
 
@@ -45,7 +52,7 @@ class KnownFiles:
         name, path = file_name(file.name), _plain(file.name)
         # What was exported for the public says less than the station knows, so it replaces nothing.
         if rows := self._select("pseudonym = ?", name.partition(".")[0]):
-            return _known(rows[0], None)
+            return _known(rows[0], False)
         rows = self._select("key IN (?, ?)", file.id, content_key)
         if not rows and file.time:
             # Tagging a photo changes its content, but not its name or time.
@@ -64,14 +71,14 @@ class KnownFiles:
                 and ("/" in path or _place(file) in row[7])
             ]
         best = max(rows, key=lambda row: row[5] == path, default=None)
-        return _known(best, best[3]) if best else None
+        return _known(best, bool(best[3])) if best else None
 
     def _select(self, condition: str, *parameters: object) -> list[sqlite3.Row]:
         return self._db.execute(f"SELECT * FROM known WHERE {condition}", parameters).fetchall()
 
 
-def _known(row: sqlite3.Row, format: str | None) -> Known:
-    return Known(row[0], row[1], datetime.fromisoformat(row[2]) if row[2] else None, format)
+def _known(row: sqlite3.Row, replaceable: bool) -> Known:
+    return Known(row[0], row[1], datetime.fromisoformat(row[2]) if row[2] else None, replaceable)
 
 
 def _in_same_place(row: sqlite3.Row, file: File, path: str) -> bool:
@@ -91,12 +98,13 @@ def _wall(moment: datetime) -> float:
     return (moment.replace(tzinfo=None) - _EPOCH).total_seconds()
 
 
-def _rows(store: StationStore) -> Iterator[tuple[object, ...]]:
+def _rows(store: StationStore, format: str, source: str | None) -> Iterator[tuple[object, ...]]:
     pseudonyms = Pseudonyms(store)
     for row in store.sql(
-        "SELECT media.*, format FROM media LEFT JOIN imported_events USING (encounter) "
+        "SELECT media.*, format = ? AND name = coalesce(?, name) AS replaceable FROM media "
+        "LEFT JOIN imported_events USING (encounter) "
         "LEFT JOIN imports ON imports.id = import WHERE failure IS NULL OR device != ?",
-        IMPORT_DEVICE,
+        *(format, source, IMPORT_DEVICE),
     ):
         places = "\n".join(["", row["camera"], row["deployment"] or "", row["place"] or "", ""]).casefold()
         # On the clock as it has been corrected, if it has, which is what an export gives.
@@ -106,6 +114,6 @@ def _rows(store: StationStore) -> Iterator[tuple[object, ...]]:
         names = {file_name(row["path"]), *([""] if row["people"] else [])}
         for wall, name in product({raw, corrected or raw}, names):
             yield (
-                *(row["key"], row["encounter"], row["taken"], row["format"], pseudonyms.of(row["key"])),
+                *(row["key"], row["encounter"], row["taken"], row["replaceable"], pseudonyms.of(row["key"])),
                 *(_plain(row["path"]), name, places, row["time"], wall),
             )

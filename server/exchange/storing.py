@@ -19,7 +19,6 @@ from fieldstation.core.files import short_hash
 from fieldstation.core.records import Camera, Deployment, Media, Record, Sighting, Stamp, Worked
 from fieldstation.server.exchange.animals import Animal
 from fieldstation.server.exchange.claims import Claim, individual_claim, join
-from fieldstation.server.exchange.known import Known
 from fieldstation.server.ingest import IMPORT_DEVICE, ingest_entries, sighting_key
 from fieldstation.server.store import LISTED, StationStore, listed
 
@@ -31,11 +30,13 @@ _MOST_BESIDE = 50
 
 @dataclass
 class Prepared:
-    """An event whose files have their keys. `known` are those of them that the station had."""
+    """An event whose files have their keys. `known` are the encounters in which the station had any."""
 
     event: Event
-    known: Mapping[str, Known]
+    known: set[str]
+    is_own: bool  # its files are new, or replaceable. To others, only people's words are added
     pictured: bool  # some of its files are at hand
+    counted: frozenset[str] = frozenset()  # species that the event's other files already have sightings of
     encounter: str = ""
     animals: list[Animal] = field(default_factory=list)
 
@@ -94,21 +95,17 @@ class Import:
             self._format, one.event.model_dump_json(exclude_defaults=True, exclude=_OF_PICTURES)
         )
         one.encounter = f"{digest}{'p' if one.pictured else ''}"
-        query = "UPDATE imported_events SET import = ? WHERE encounter IN (?, ?)"
-        had = self._store.sql(query, self._id, one.encounter, f"{digest}p").rowcount
+        query = "UPDATE imported_events SET import = iif(?, ?, import) WHERE encounter IN (?, ?)"
+        had = self._store.sql(query, one.is_own, self._id, one.encounter, f"{digest}p").rowcount
         self.counts["unchanged"] += had > 0
         return not had
-
-    def is_own(self, known: Known | None) -> bool:
-        """A file that came in this format before is replaced. To any other, only people's words are added."""
-        return known is None or known.format == self._format
 
     def add(self, batch: Iterable[Prepared]) -> None:
         with self._store.transaction():
             replaced: set[str] = set()
             for one in batch:
-                if all(self.is_own(one.known.get(file.key)) for file in one.event.files):
-                    replaced |= {known.encounter for known in one.known.values()}
+                if one.is_own:
+                    replaced |= one.known
                     self._keep(one)
                 else:
                     self._join(one)
@@ -138,10 +135,7 @@ class Import:
             for row, seen in enumerate(event.observations)
         ]
         # What has not changed is not said again, or it would undo what people have corrected here since.
-        earlier = (
-            stored_event(self._store, encounter)
-            for encounter in {known.encounter for known in one.known.values()}
-        )
+        earlier = (stored_event(self._store, encounter) for encounter in one.known)
         said = {
             (key, seen.individual)
             for old in earlier
@@ -163,14 +157,14 @@ class Import:
         claims = list(joined.claims)
         with_people = listed(file.key for file in one.event.files if file.people)
         self._store.sql(f"UPDATE media SET people = 1 WHERE key {LISTED}", with_people)
-        for animal in joined.missed:
+        for number, animal in enumerate(joined.missed):
             media = animal.views[0].media
             device, encounter = self._store.sql(
                 "SELECT device, encounter FROM media WHERE key = ?", media
             ).fetchone()
             animal.views = [view for view in animal.views if view.media == media]
             (key,) = self._put_sightings(
-                device, encounter, short_hash(media, joined.missed.index(animal)), [animal]
+                device, encounter, short_hash(media, animal.species, animal.individual, number), [animal]
             ).values()
             claims += [individual_claim(key, animal)] if animal.individual else []
         self._remember(one.encounter, None, claims)

@@ -209,6 +209,25 @@ def test_an_animal_that_the_detector_missed_is_added(recorded, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_table_of_species_and_one_of_individuals_add_up(tmp_path, order):
+    def row(second, species, **cells):
+        place = {
+            "Station": "A",
+            "FileName": f"{second}.JPG",
+            "DateTimeOriginal": f"2024-07-01 10:00:0{second}",
+        }
+        return place | {"Species": species, **cells}
+
+    tables = {
+        "all.csv": [row(1, "PBE"), row(2, "PBE"), row(2, "VTA")],
+        "cats.csv": [row(2, "PBE", Individual=7)],
+    }
+    for name, rows in list(tables.items())[::order]:
+        import_records("camtrapr", write_rows(tmp_path / name, rows), tmp_path / "station")
+    assert [row[1:3] for row in catalogue(tmp_path / "station")] == [("PBE", "7"), ("VTA", "")]
+
+
 def test_cards_that_come_after_their_records_double_nothing(tmp_path):
     store, device = imported(tmp_path), DeviceStore(tmp_path / "trap")
     before, (path, place, taken, _) = totals(store.folder), visits()[0]

@@ -23,6 +23,8 @@ from fieldstation.core.formats.photo_tags import tag_packet, with_packet
 from fieldstation.core.formats.rig_logs import read_rig_log
 from fieldstation.core.settings import load_settings
 from fieldstation.models.classify.taxonomy import read_taxonomy
+from fieldstation.models.insects.biomass import read_weighed
+from fieldstation.server.geo.ground_classes import read_strokes
 from fieldstation.server.settings import ServerSettings
 from fieldstation.workflows.captures import Reading, read_data
 
@@ -110,6 +112,7 @@ COCO = as_json(
     ],
     categories=[{"id": 1, "name": "lynx", "keypoints": ["nose", "tail"], "skeleton": [[1, 2]]}],
 )
+STROKE = {"type": "LineString", "coordinates": [[36.9, -0.5], [36.91, -0.5]]}
 YOLO = {"train/images/a.jpg": PHOTO, "train/labels/a.txt": "0 0.5 0.5 0.25 0.5\n1 0.25 0.5 0.25 0.5\n"}
 YOLO_SETTINGS = {"data.yaml": "train: train/images\nnames:\n  - lynx\n  - hare\n"}
 
@@ -124,6 +127,14 @@ SAMPLES = {
     "taxonomy": (
         lambda path: read_taxonomy(path, ["lynx"]),
         {"taxa.csv": "name,order,family\nlynx,Carnivora,Felidae\nhare,Lagomorpha,Leporidae\n"},
+    ),
+    "weighed insects": (
+        lambda path: read_weighed(path, lambda _: []),
+        {"a.csv": "taxon,length_mm,mass_mg\nfly,2.5,0.4\nfly,5,2.25\nfly,8,7\nmoth,12,20.5\n"},
+    ),
+    "ground strokes": (
+        lambda path: read_strokes(path, 32737),
+        {"a.geojson": as_json(features=[{"properties": {"class": "grass"}, "geometry": STROKE}])},
     ),
     "inp": (
         captures,
