@@ -68,9 +68,12 @@ def decide(store):
     for key in unsure[7:10]:
         act(corrections.set_species, [key], "donkey")
         claims.append(("species", [key], lambda rows: rows[0]["species"] == "named-donkey"))
-    for key in store.column(
-        "SELECT key FROM sightings WHERE live AND NOT touched AND decision = 'new' LIMIT 3"
-    ):
+    claimed = {key for _, keys, _ in claims for key in keys}
+    for key in [
+        key
+        for key in store.column("SELECT key FROM sightings WHERE live AND decision = 'new' ORDER BY key")
+        if key not in claimed
+    ][:3]:
         act(corrections.reject, [key])
         claims.append(("not an animal", [key], lambda rows: not rows[0]["live"]))
     refresh_catalogue(store)

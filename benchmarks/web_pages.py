@@ -136,14 +136,15 @@ def main():
             before, began = progress_of(store), time.monotonic()
             times = measure(address, args.rounds, args.individuals, args.dwell)
             arrived, matched = (progress_of(store) - before) / (time.monotonic() - began)
-            memory_mb = psutil.Process(server.pid).memory_info().rss >> 20
+            own = psutil.Process(server.pid)
+            memory_mb = sum(one.memory_info().rss for one in (own, *own.children())) >> 20
         finally:
             stop.set()
             server.join()
             if device.is_alive():
                 device.kill()
     print(f"{before[0]:,} sightings. Each second {arrived:.0f} arrived and {matched:.1f} were matched.")
-    print(f"The server ended at {memory_mb} MB. Median and 95th percentile, in ms:")
+    print(f"The server's processes ended at {memory_mb} MB. Median and 95th percentile, in ms:")
     print(f"{'':24}{'answered':>12}{'drawn':>12}")
     for name, values in times.items():
         figures = np.percentile(values, [50, 95], axis=0).T.ravel()

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Row
@@ -55,24 +54,21 @@ def refresh_catalogue(store: StationStore, describer: Callable[[], "Describer"] 
 
 
 def draw_round(
-    store: StationStore,
-    describer: Callable[[], "Describer"],
-    stopped: Callable[[], bool] = lambda: False,
-    up_to: int | None = None,
+    store: StationStore, describer: Callable[[], "Describer"], up_to: int | None = None
 ) -> int | None:
     """One step of a refresh. Returns the `up_to` for the next, or None if there was nothing to do.
 
     What arrives after the first step is left out, or a busy station's refresh would never end.
     """
     # Here, so that reading a station loads no model code.
-    from fieldstation.server.descriptions import Stopped, describe_crops, use_space
+    from fieldstation.server.descriptions import describe_crops, use_space
     from fieldstation.server.drawing import Drawing
 
     def describe(keys: Iterable[str]) -> None:
         if has_crops:
-            describe_crops(store, describer(), stopped, keys)
+            describe_crops(store, describer(), keys)
 
-    with FileLock(store.folder / "catalogue.lock"), suppress(Stopped):
+    with FileLock(store.folder / "catalogue.lock"):
         as_of = store.changes
         _apply_not_animal(store)
         if has_crops := store.value(
@@ -87,7 +83,6 @@ def draw_round(
         if not newest_mark(store):
             store.set_note("drawn_at", as_of)
         return up_to if current else None
-    return None
 
 
 def _apply_not_animal(store: StationStore) -> None:

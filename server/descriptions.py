@@ -18,10 +18,6 @@ from fieldstation.server.store import LISTED, StationStore, listed
 Describe = Callable[[Iterable[str]], None]
 
 
-class Stopped(Exception):
-    """The server is stopping, so the work is left for next time."""
-
-
 def save_descriptions(store: StationStore, sighting: str, descriptions: Sequence[Description]) -> None:
     with store.transaction():
         store.sql("DELETE FROM descriptions WHERE sighting = ?", sighting)
@@ -38,9 +34,7 @@ def use_space(store: StationStore, space: str) -> None:
         store.set_note("space", space)
 
 
-def describe_crops(
-    store: StationStore, describer: Describer, stopped: Callable[[], bool], keys: Iterable[str]
-) -> None:
+def describe_crops(store: StationStore, describer: Describer, keys: Iterable[str]) -> None:
     waiting = store.column(
         f"SELECT sightings.key FROM sightings JOIN entries ON id = entry WHERE sightings.key {LISTED} "
         "AND parts AND json_extract(body, '$.boxed') IS NOT false "
@@ -48,8 +42,6 @@ def describe_crops(
         *(listed(keys), describer.space),
     )
     for key in progress(waiting, "Describing crops"):
-        if stopped():
-            raise Stopped
         described = []
         with suppress(InputError):  # it stays unsure, like a sighting with no crop
             described = [describer.describe(decode_jpeg(crop)) for crop in store.crops(key)[:CROPS_POOLED]]

@@ -1,7 +1,6 @@
 """What takes a pass over all sightings, worked out after each refresh and kept for pages to read."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -26,7 +25,7 @@ def is_digested(store: StationStore) -> bool:
     return store.note("digested_at") == store.changes
 
 
-def keep_digests(store: StationStore, stopped: Callable[[], bool] = lambda: False) -> None:
+def keep_digests(store: StationStore) -> None:
     """Bring the places' totals, the estimates, their charts and the review queue's order up to date."""
     drawn_at, rounds = store.note("drawn_at", 0), store.note("rounds")
     if (store.note("digested_at"), store.note("digested_rounds")) == (drawn_at, rounds):
@@ -34,8 +33,6 @@ def keep_digests(store: StationStore, stopped: Callable[[], bool] = lambda: Fals
     found, names = efforts(store), ["station"]
     _keep(store, "station", station_totals(store, found))
     for species in species_ids(store):  # one at a time, so that only one is ever in memory
-        if stopped():
-            return
         _digest_species(store, species, survey_of(store, species, places_of(found)))
         names += [f"estimate/{species}", f"charts/{species}"]
     with store.transaction():

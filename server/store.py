@@ -12,7 +12,7 @@ from fieldstation.core.records import Sighting, split_crops
 from fieldstation.server.schema import MIGRATIONS
 
 FILE_NAME = "station.sqlite"
-ROWS_PER_COMMIT = 500
+ROWS_PER_COMMIT = 250
 LISTED = "IN (SELECT value FROM json_each(?))"  # in a query, for a parameter made by `listed`
 
 

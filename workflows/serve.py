@@ -1,20 +1,20 @@
 """The server with all that runs beside ingest."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 
 from fieldstation.core.progress import notice
-from fieldstation.core.service import give_way
-from fieldstation.server.daemon import Job, run_server, standard_jobs
-from fieldstation.server.digest import keep_digests
+from fieldstation.server.alerts import raise_alerts, send_alerts
+from fieldstation.server.daemon import run_server
 from fieldstation.server.geo.job import map_flights
-from fieldstation.server.settings import ServerSettings
+from fieldstation.server.settings import AlertSettings, ServerSettings
 from fieldstation.server.store import StationStore
-from fieldstation.workflows.web_process import WebProcess
+from fieldstation.server.upkeep import PARTS, Job
+from fieldstation.workflows.children import Child, WebProcess
 
-_MAPS_EVERY_S = 5.0
-_REST_RATIO = 3  # estimates read every sighting, so on a large station they are made less often
+_MAPS_EVERY_S, _ALERTS_EVERY_S = 5.0, 10.0
 
 
 def serve(
@@ -23,22 +23,24 @@ def serve(
     on_web_ready: Callable[[str], object] = lambda address: notice(f"The web app is at {address}"),
     jobs: Sequence[Job] | None = None,
 ) -> None:
-    """Run a station and its web app until `stop` is set. `jobs` replace matching, estimating and mapping."""
+    """Run a station and its web app until `stop` is set. `jobs` replace all but ingest and pages."""
     web = WebProcess(settings, on_web_ready)
-    jobs = [*standard_jobs(settings), _estimate, _map_flights] if jobs is None else jobs
-    try:
-        run_server(settings, stop, [*jobs, web.keep_running])
-    finally:
-        web.stop()
+    children: list[Child] = [web]
+    if jobs is None:
+        children += [Child("server.upkeep", part) for part in PARTS]
+        jobs = [_map_flights, *([partial(_alert, settings.alerts)] if settings.alerts else [])]
+    with ExitStack() as running:
+        for child in children:
+            running.callback(child.stop)
+        run_server(settings, stop, [*jobs, *(child.keep_running for child in children)])
     if web.refusal:
         raise web.refusal
 
 
-def _estimate(store: StationStore, stop: threading.Event) -> None:
-    give_way()
-    began = time.monotonic()
-    keep_digests(store, stop.is_set)
-    stop.wait(_REST_RATIO * (time.monotonic() - began))
+def _alert(settings: AlertSettings, store: StationStore, stop: threading.Event) -> None:
+    raise_alerts(store, settings)
+    send_alerts(store, settings)
+    stop.wait(_ALERTS_EVERY_S)
 
 
 def _map_flights(store: StationStore, stop: threading.Event) -> None:

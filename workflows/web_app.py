@@ -15,6 +15,7 @@ import uvicorn
 
 from fieldstation.core.errors import InputError
 from fieldstation.core.progress import notice
+from fieldstation.core.service import when_parent_ends
 from fieldstation.server.certificates import issue_web_certificate
 from fieldstation.server.settings import WebSettings
 from fieldstation.server.store import StationStore
@@ -23,7 +24,7 @@ from fieldstation.server.web.app import create_app
 from fieldstation.server.web.guard import host_names
 from fieldstation.server.web.jobs import run_jobs
 from fieldstation.workflows import web_labelling
-from fieldstation.workflows.web_process import module_command, when_parent_ends
+from fieldstation.workflows.children import module_command
 
 USUAL_PORT = 8000
 
@@ -101,7 +102,7 @@ def _listen(settings: WebSettings, port: int | None) -> socket.socket:
 def _work(store: StationStore, quick: bool, stop: threading.Event) -> None:
     while not stop.is_set():
         try:
-            run_jobs(store, module_command("web_jobs"), quick, stop)
+            run_jobs(store, module_command("workflows.web_jobs"), quick, stop)
         except (OSError, sqlite3.Error) as error:
             notice(f"A job could not be run, and will be tried again: {error}")
             stop.wait(30)

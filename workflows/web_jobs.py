@@ -18,10 +18,9 @@ import numpy as np
 from fieldstation.core.errors import InputError
 from fieldstation.core.files import plain, write_atomically
 from fieldstation.core.progress import Report, progress, report_to
-from fieldstation.core.service import give_way
+from fieldstation.core.service import give_way, when_parent_ends
 from fieldstation.server.store import StationStore, open_station
 from fieldstation.server.web.jobs import RESULTS, arguments_of, end_job
-from fieldstation.workflows.web_process import when_parent_ends
 
 RESULTS_KEPT = 30
 Result = dict[str, Any]
@@ -206,12 +205,12 @@ JOBS: dict[str, Callable[..., Result]] = {
 
 def run_job(store: StationStore, number: int) -> None:
     """Do a queued job, and write its progress and outcome into its row."""
-    row, due_at = store.sql("SELECT * FROM jobs WHERE id = ?", number).fetchone(), 0.0
+    row, due_at, shown = store.sql("SELECT * FROM jobs WHERE id = ?", number).fetchone(), 0.0, ""
 
     def report(stage: str, share: float) -> None:
-        nonlocal due_at
-        if time.monotonic() > due_at:
-            due_at = time.monotonic() + 0.5
+        nonlocal due_at, shown
+        if time.monotonic() > due_at or stage != shown:
+            due_at, shown = time.monotonic() + 0.5, stage
             store.sql("UPDATE jobs SET stage = ?, share = ? WHERE id = ?", stage, share, number)
 
     report_to(report)

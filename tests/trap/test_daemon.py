@@ -43,10 +43,10 @@ from fieldstation.device.trap.watch import FolderWatch
 from fieldstation.models.defaults import default_embedder
 from fieldstation.server import alerts, effort, gateway, orders
 from fieldstation.server.catalogue import refresh_catalogue
-from fieldstation.server.daemon import standard_jobs
 from fieldstation.server.decisions import decide
 from fieldstation.server.placing import place_media
-from fieldstation.server.settings import AlertSettings, ServerSettings
+from fieldstation.server.settings import AlertSettings
+from fieldstation.server.upkeep import keep_catalogue
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +134,7 @@ def test_two_devices_that_named_one_animal_end_with_one_individual(tmp_path, mos
     with running(devices[0]) as east, running(devices[1]) as west:
         eventually(lambda: known(east) and known(west))
         assert known(east) != known(west)
-        jobs = standard_jobs(ServerSettings(station=tmp_path))
+        jobs = [keep_catalogue]
         with serving(tmp_path / "station", broker, jobs) as (station, _):
             eventually(
                 lambda: (

@@ -6,7 +6,7 @@ import { jobList, uploader } from "../work.js";
 
 const SCENES = [["trap", "Camera traps"], ["arena", "A fixed camera over an arena"], ["air", "A drone"]];
 const TASKS = [["detector", "Finding animals"], ["classifier", "Naming species"], ["pose", "Keypoints"]];
-const REACH_PX = 12;
+const [REACH_PX, ROOM_FOR_NAME_PX, ENOUGH_TRIED] = [12, 45, 20];
 
 /** One picture's boxes, classes and keypoints. Every change is made to `animals`, and then all is redrawn. */
 class Editor {
@@ -94,10 +94,11 @@ class Editor {
   drawShapes() {
     this.stage.draw(this.animals.map((one) => {
       const [paint, chosen] = [colour(Math.max(this.classes.indexOf(one.name), 0)), one === this.chosen];
+      const hasRoom = (point) => one.keypoints.every((other) => !other || other === point || distance(point, other) > ROOM_FOR_NAME_PX * this.stage.pixel);
       return [
         outline(one.box, paint, chosen ? "bold" : "thin"), tag([one.box[0], Math.max(one.box[1], 22 * this.stage.pixel)], one.name, paint),
         chosen && corners(one.box).map((point) => dot(point, "#fff")),
-        one.keypoints.map((point, part) => point && [dot(point, colour(part + 1), "small"), chosen && tag(point, this.parts[part], colour(part + 1))]),
+        one.keypoints.map((point, part) => point && [dot(point, colour(part + 1), "small"), chosen && hasRoom(point) && tag(point, this.parts[part], colour(part + 1))]),
       ];
     }));
   }
@@ -126,9 +127,12 @@ const corners = ([x1, y1, x2, y2]) => [[x1, y1], [x2, y1], [x1, y2], [x2, y2]];
 function score(result) {
   const held = result.test ?? result.validation;
   if (result.picked != null) return [`Picked ${count(result.picked, "picture")} of ${number(result.examined)}.`, result.problems.slice(0, 5).map((one) => hint(one))];
-  if (result.task === "pose") return [h("b", `Off by ${figure(held.mean_error_px)} pixels`), " on average, in pictures it did not learn from."];
-  if (result.task === "classifier") return held.balanced_accuracy == null ? "Trained, with too few pictures to score it." : [h("b", `${percent(held.balanced_accuracy)} right`), " in pictures it did not learn from."];
-  return [h("b", `Score ${percent(held.map50)}`), ` (mAP50). It finds ${percent(held.recall)} of the animals in pictures it did not learn from, and ${percent(held.precision)} of its boxes are right.`];
+  const tried = result.pictures?.test || result.pictures?.validation;
+  const unseen = `${tried ? count(tried, "picture") : "pictures"} that it did not learn from`;
+  const rough = tried < ENOUGH_TRIED && hint("With so few, the score is rough. Check more pictures to firm it up.");
+  if (result.task === "pose") return [h("b", `Off by ${figure(held.mean_error_px)} pixels`), ` on average, in ${unseen}.`, rough];
+  if (result.task === "classifier") return held.balanced_accuracy == null ? "Trained, with too few pictures to score it." : [h("b", `${percent(held.balanced_accuracy)} right`), ` in ${unseen}.`, rough];
+  return [h("b", `Score ${percent(held.map50)}`), ` (mAP50). In ${unseen}, it finds ${percent(held.recall)} of the animals, and ${percent(held.precision)} of its boxes are right.`, rough];
 }
 
 async function setPage(page, name) {

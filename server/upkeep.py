@@ -1,0 +1,78 @@
+"""The server's slow work: `python -m fieldstation.server.upkeep STATION catalogue|estimates` does one part.
+
+Each part has a process of its own. Sharing an interpreter with it, ingest waits after every statement, and
+so holds the store's lock almost all the time. Either may be killed at any moment, and goes on where it was.
+"""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fieldstation.core.errors import InputError
+from fieldstation.core.progress import notice
+from fieldstation.core.service import give_way, when_parent_ends
+from fieldstation.server.catalogue import draw_round, is_current, station_describer
+from fieldstation.server.digest import keep_digests
+from fieldstation.server.gallery_orders import publish_gallery
+from fieldstation.server.store import StationStore, open_station
+
+if TYPE_CHECKING:
+    from fieldstation.models.identify.describe import Describer
+
+JOB_PAUSE_S = 1.0
+JOB_RETRY_S = 30.0
+REST_RATIO = 3  # estimates read every sighting, so on a large station they are made less often
+
+# Called again and again; it returns quickly when there is nothing to do.
+Job = Callable[[StationStore, threading.Event], object]
+
+
+def repeat(job: Job, store: StationStore, stop: threading.Event) -> None:
+    """A job that fails is tried again, and never takes ingest down with it."""
+    while not stop.is_set():
+        try:
+            job(store, stop)
+        except Exception as error:
+            cause = error if isinstance(error, InputError | OSError | sqlite3.Error) else repr(error)
+            notice(f"{getattr(job, '__name__', 'A job')} failed, and will be tried again: {cause}")
+            stop.wait(JOB_RETRY_S)
+        else:
+            stop.wait(JOB_PAUSE_S)
+    store.close()
+
+
+def keep_catalogue(store: StationStore, stop: threading.Event) -> None:
+    """Keep the catalogue and the devices' galleries current."""
+    while not stop.is_set():
+        describer = partial(_describer, store, store.note("embedder"))
+        drew = not is_current(store) and draw_round(store, describer)
+        if store.note("published_at") != (rounds := store.note("rounds")):  # also what `run` or a job drew
+            publish_gallery(store)
+            store.set_note("published_at", rounds)
+        if not drew:
+            return
+
+
+@lru_cache(1)
+def _describer(store: StationStore, embedder: str | None) -> "Describer":
+    return station_describer(store)
+
+
+def keep_estimates(store: StationStore, stop: threading.Event) -> None:
+    began = time.process_time()
+    keep_digests(store)
+    stop.wait(REST_RATIO * (time.process_time() - began))
+
+
+PARTS: dict[str, Job] = {"catalogue": keep_catalogue, "estimates": keep_estimates}
+
+if __name__ == "__main__":
+    when_parent_ends(lambda: os._exit(0))
+    give_way()
+    repeat(PARTS[sys.argv[2]], open_station(Path(sys.argv[1])), threading.Event())
