@@ -28,6 +28,7 @@ from fieldstation.models.train.detector_gate import (
     MAX_INT8_DROP,
     best_threshold,
     class_numbers,
+    counting_threshold,
     refuse_if_poor,
     score_pictures,
 )
@@ -40,6 +41,7 @@ NEW_LAYERS_RATE = 2e-3
 STEPS_BEFORE_MISTAKES = 150
 SEARCHED_SHARE = 0.4  # pixels searched for mistakes, to those learnt from; searching is four times as quick
 CALIBRATION_PIXELS = 48 * 320 * 320
+COUNTED_CARDS = 12  # of each split
 GATE_BOXES = 400  # with fewer, one borderline box is worth more than the drop that the gate allows
 
 
@@ -68,7 +70,7 @@ def train_detector(
     rates = plan.backbone.rate, NEW_LAYERS_RATE
     spent = fit(model, _batches(model, manifest, scenes), centres.loss, budget, checkpoint, report, rates)
     report("Quantising", 0.0)
-    bundle = _write(model, manifest, dataset, out)
+    bundle = _write(model, manifest, dataset, out, scenes.is_crowded)
     checkpoint.path.unlink()
     report("Scoring", 0.0)
     return {"bundle": str(out), **dataset.summary(), **spent.summary(), **_figures(bundle, dataset)}
@@ -85,7 +87,8 @@ def _batches(
 
     def batch(random: np.random.Generator) -> Batch:
         turn, wait = divmod(next(steps), every)
-        if plan.tile_overlap and turn >= 0 and not wait:
+        # Among crowded insects, many a mistake is one that nobody boxed.
+        if plan.tile_overlap and turn >= 0 and not wait and not scenes.is_crowded:
             scenes.find_mistakes(
                 partial(run_detector, torch_network(model.eval(), quickly=True), manifest), turn
             )
@@ -109,11 +112,19 @@ def _manifest(plan: Plan, classes: list[str]) -> Manifest:
     )
 
 
-def _write(model: torch.nn.Module, manifest: Manifest, dataset: Dataset, out: Path) -> Bundle:
+def _write(
+    model: torch.nn.Module, manifest: Manifest, dataset: Dataset, out: Path, for_counts: bool
+) -> Bundle:
     held_out = refuse_if_poor(torch_network(model), manifest, dataset.validation, dataset.looks, out)
+    threshold = best_threshold(held_out)
+    if for_counts:
+        cards = spread_evenly(dataset.validation, COUNTED_CARDS) + spread_evenly(dataset.train, COUNTED_CARDS)
+        threshold = counting_threshold(
+            [score_pictures(torch_network(model), manifest, [one]) for one in cards]
+        )
     manifest = manifest.model_copy(
         update={
-            "options": manifest.options | {"threshold": best_threshold(held_out)},
+            "options": manifest.options | {"threshold": threshold},
             "accuracy": {"validation_map50": held_out.mean_average_precision()},
         }
     )

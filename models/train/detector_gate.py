@@ -53,6 +53,16 @@ def best_threshold(matches: Matches) -> float:
     return round(float(np.median(thresholds[f1 >= 0.97 * f1.max()])), 2)
 
 
+def counting_threshold(pictures: Sequence[Matches]) -> float:
+    """The one whose counts are nearest the labelled ones. The best F1 may go with a biased count."""
+    thresholds = np.linspace(0.15, 0.7, 56)
+    ratios = [
+        ((one.scores >= thresholds[:, None]).sum(axis=1) + 5) / (len(one.true_classes) + 5)
+        for one in pictures
+    ]
+    return round(float(thresholds[np.abs(np.log(ratios)).sum(axis=0).argmin()]), 2)
+
+
 def refuse_if_poor(
     network: Network,
     manifest: Manifest,
