@@ -57,10 +57,13 @@ def one_folder(args, scratch: Path, photos: int) -> Path:
 
 
 def cpu_s(client: Client) -> dict[str, float]:
-    workers = {
-        f"worker {number}": spent for number, spent in enumerate(client.run(time.process_time).values())
+    """Each part's. A figure for "others" that is not small means that the machine was not idle."""
+    ours = {"client": time.process_time(), "scheduler": client.run_on_scheduler(time.process_time)}
+    ours |= {f"worker {n}": spent for n, spent in enumerate(client.run(time.process_time).values())}
+    machine = psutil.cpu_times()
+    return ours | {
+        "others": machine.user + machine.nice + machine.system + machine.steal - sum(ours.values())
     }
-    return {"client": time.process_time(), "scheduler": client.run_on_scheduler(time.process_time), **workers}
 
 
 def speed_up(args, scratch: Path) -> None:
