@@ -11,6 +11,7 @@ from stations import PATIENCE_S, add_sighting, in_background
 
 from fieldstation.core.photos import encode_jpeg, read_photo
 from fieldstation.core.records import Camera, Deployment, Media, Sighting, View
+from fieldstation.core.service import give_way
 from fieldstation.device.store import DeviceStore
 from fieldstation.server.catalogue import refresh_catalogue
 from fieldstation.server.decisions import decide
@@ -26,6 +27,7 @@ PLACES = {"north": (0.04123, 36.90117), "river": (0.03056, 36.90554)}
 START = datetime(2024, 7, 1, 8)
 expect.set_options(timeout=PATIENCE_S * 1000)
 OPEN_CONTEXTS = []
+give_way()  # as the server's jobs do, or other tests would starve them
 
 
 def close_pages():

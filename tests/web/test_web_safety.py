@@ -260,6 +260,16 @@ def test_uploads_keep_to_their_folder_and_limits(store, client_of, monkeypatch):
     assert "not a photo" in client.put("/api/search", content=b"words").json()["error"]
 
 
+def test_deployments_may_come_as_a_workbook(store, client_of):
+    client = client_of(store)
+    upload = client.post("/api/uploads").json()["upload"]
+    for path in ("north/a.jpg", "deployments.xlsx"):
+        assert client.put(f"/api/uploads/{upload}/{path}", content=b"x").is_success
+    number = client.post("/api/cards", json={"upload": upload}).json()["id"]
+    run_job(store, number)
+    assert client.get(f"/api/jobs/{number}").json()["error"].startswith("deployments.xlsx: ")
+
+
 def test_bad_values_get_a_message_and_never_a_fault(herd, client_of):
     client, animal = client_of(herd.store), herd.most_seen()[0]
     for query in (

@@ -21,11 +21,11 @@ from fieldstation.server.web.site import Body, Json, Name, Reviewer, Visit
 
 router = APIRouter(tags=["uploads"])
 
-UPLOADS, DEPLOYMENTS = "uploads", "deployments.csv"
+UPLOADS, DEPLOYMENTS = "uploads", ("deployments.csv", "deployments.xlsx")
 SETS, SET_ABOUT = "labelling", "set.json"
 Task = Literal["detector", "classifier", "pose"]
 MAX_FILE_BYTES, MAX_FILES, KEEP_FREE_BYTES, MAX_DEPTH = 8 << 30, 100_000, 1 << 30, 12
-SUFFIXES = MEDIA_SUFFIXES | set(LOG_SUFFIXES) | {".csv", ".txt"}
+SUFFIXES = MEDIA_SUFFIXES | set(LOG_SUFFIXES) | {".csv", ".txt", ".xlsx"}
 _counts: dict[Path, int] = {}
 
 
@@ -120,14 +120,12 @@ async def put_file(visit: Reviewer, upload: str, path: str, request: Request) ->
 
 @router.post("/cards")
 def read_cards(visit: Reviewer, given: Cards) -> Json:
-    """Start the job that reads an upload: a folder for each camera, and perhaps deployments.csv."""
+    """Start the job that reads an upload: a folder for each camera, and perhaps deployments.csv or .xlsx."""
     folder = upload_folder(visit, given.upload)
     cameras = sorted(path.name for path in folder.iterdir() if path.is_dir())
     if not cameras:
         raise InputError("The upload has no folders. Put each camera's files in a folder named after it.")
-    table = folder / DEPLOYMENTS
+    table = next((folder / name for name in DEPLOYMENTS if (folder / name).exists()), None)
     subject = ", ".join(cameras[:4]) + ", …" * (len(cameras) > 4)
     files = {task: path for task, path in trained_models(visit, given.models).items() if task != "pose"}
-    return queue_job(
-        visit, "card", subject, media=folder, deployments=table if table.exists() else None, **files
-    )
+    return queue_job(visit, "card", subject, media=folder, deployments=table, **files)

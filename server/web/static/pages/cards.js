@@ -3,6 +3,8 @@ import { count, day, h, number } from "../dom.js";
 import { DAYS, ask, button, card, decided, field, form, heading, hint, input, row, select, suggesting, table } from "../ui.js";
 import { jobList, uploader } from "../work.js";
 
+const tableName = (file) => (/\.xlsx$/i.test(file.name) ? "deployments.xlsx" : "deployments.csv");
+
 async function addCard(page, listed) {
   const [cameras, { sets }, files, jobs] = await Promise.all([
     listed,
@@ -12,23 +14,23 @@ async function addCard(page, listed) {
       result: (all) => [`The station now has ${count(all.media, "file")} (${number(all.failed)} unreadable) and ${count(all.sightings, "sighting")}. `, h("a", { href: "#/overview" }, "See them")],
     }),
   ]);
-  const sheet = h("input", { type: "file", accept: ".csv,.txt,.tsv" });
+  const sheet = h("input", { type: "file", accept: ".csv,.txt,.tsv,.xlsx" });
   const name = input("camera", "", { required: true, maxlength: 100, pattern: "[^.\\/\\\\:][^\\/\\\\:]*", title: "No slashes or colons, and no dot at the start." });
   const camera = field("Camera", suggesting(name, cameras.map((one) => one.camera)), "Use the same name each time you empty this camera.");
   const onchange = (event) => (camera.hidden = name.disabled = event.target.value === "many");
   const send = async (values) => {
     const inside = (file) => file.webkitRelativePath.split("/").slice(1).join("/");
     const pathOf = (file) => {
-      if (inside(file).toLowerCase() === "deployments.csv") return sheet.files[0] ? null : "deployments.csv";
+      if (/^deployments\.(csv|xlsx)$/i.test(inside(file))) return sheet.files[0] ? null : tableName(file);
       return values.camera ? `${values.camera.trim()}/${inside(file)}` : inside(file).includes("/") ? inside(file) : file.webkitRelativePath;
     };
-    await post("/cards", { models: values.models || null, upload: await files.send(pathOf, [...sheet.files].map((file) => ["deployments.csv", file])) });
+    await post("/cards", { models: values.models || null, upload: await files.send(pathOf, [...sheet.files].map((file) => [tableName(file), file])) });
     await jobs.update();
   };
   const trained = sets.filter(({ models }) => models.some((task) => task !== "pose")).map(({ name: set }) => [set, `Those trained on ${set}`]);
   return card("Add a card", form(".stack", send,
     h(".fields", field("What do you have?", select("layout", [["one", "One camera's card"], ["many", "A folder with a folder for each camera"]], "one", { onchange })), camera),
-    h(".fields", h("div", files.element), field("Deployments table (optional)", sheet, "A CSV with station, latitude, longitude, start and end. You can also type these in below.")),
+    h(".fields", h("div", files.element), field("Deployments table (optional)", sheet, "A CSV or Excel file with station, latitude, longitude, start and end. You can also type these in below.")),
     trained.length > 0 && field("Models", select("models", [["", "The general ones"], ...trained])),
     row(h("button.primary", "Upload and find the animals"))), jobs.element);
 }

@@ -168,7 +168,7 @@ export async function accuracy(page, map) {
     fill(prompt, spot ? "2. Click the same spot on the map" : "1. Click a sharp spot on the ground in the picture");
     browser.stage.draw(checks.filter((one) => one.image === browser.picture.name).map((one) => dot(one.in_picture, colour(3), "small")), spot && dot(spot, colour(0), "small"));
     const { corners } = browser.picture;
-    const footprint = corners && [line([...corners, corners[0]], "#fff", "guide"), line(corners.slice(0, 2), colour(0)),
+    const footprint = corners && [line([...corners, corners[0]], "#fff"), line(corners.slice(0, 2), colour(0), "bold"),
       tag(corners[0].map((at, axis) => (at + corners[1][axis]) / 2), "top of the picture", colour(0))];
     onMap.draw(footprint, checks.map((one) => [line([one.on_map, one.cast], colour(2)), dot(one.on_map, colour(3), "small"), tag(one.on_map, `${figure(one.error_m)} m`, "#fff")]));
     fill(results, card("Error", errors ? h(".headline",

@@ -10,7 +10,7 @@ const clock = (seconds) => `${Math.floor(seconds / 60)}:${(seconds % 60).toFixed
 function eventRow(event) {
   const [animal, probability] = event.animal ? [event.animal, event.probability] : [event.live_animal, event.live_probability];
   const revised = event.animal && event.live_animal && event.animal !== event.live_animal && h("small", `at the time: ${event.live_animal}`);
-  return [clock(event.time_s), pill(event.kind, KINDS[event.kind]), event.name, [h("b", animal), revised], probability == null ? "" : percent(probability), event.zone, event.detail];
+  return [clock(event.time_s), pill(event.kind, KINDS[event.kind]), event.name, [h("b", animal), revised], !probability ? "" : percent(probability), event.zone, event.detail];
 }
 
 /** Zones as they are being edited. They reach the rig only when they are sent. */
