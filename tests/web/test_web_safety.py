@@ -36,6 +36,7 @@ FOR_VIEWERS = {
     *(f"GET /api/population/{{species}}{rest}" for rest in ("", "/chart")),
     *(f"GET /api/jobs/{{number}}{rest}" for rest in ("", "/files/{name}")),
     *("POST /api/estimates", "POST /api/report", "PUT /api/search"),
+    *(f"GET /api/insects{rest}" for rest in ("", "/chart", "/pictures", "/{shelf}/image")),
     *("GET /api/exports/formats", "POST /api/exports/{format}"),
 }
 FOR_ADMINS = {"POST /api/deployments", "POST /api/rigs/{device}/zones"}

@@ -22,7 +22,7 @@ _KINDS = {"pictures": InsectPicture.kind, "crops": Insect.kind}
 
 def _version(store: StationStore) -> int:
     kinds = (*_KINDS.values(), InsectConfusion.kind)
-    return store.value("SELECT max(id) FROM entries WHERE kind IN (?, ?, ?)", *kinds) or 0
+    return store.value("SELECT max(id) FROM entries WHERE valid AND kind IN (?, ?, ?)", *kinds) or 0
 
 
 @lru_cache(1)
