@@ -17,6 +17,7 @@ from fieldstation.core.database import Store
 from fieldstation.core.errors import InputError
 from fieldstation.core.mqtt import BrokerSettings, Link
 from fieldstation.device.drone.settings import DroneSettings
+from fieldstation.device.insects.settings import InsectSettings
 from fieldstation.device.rig.settings import RigSettings
 from fieldstation.device.settings import DeviceSettings
 from fieldstation.device.store import FILE_NAME, DeviceStore
@@ -83,6 +84,8 @@ def _device_checks(settings: DeviceSettings) -> Iterator[Check]:
     if drone := settings.drone:
         yield "detector", partial(_model, "detector", drone.model)
         yield "drone", partial(_drone, drone)
+    if insects := settings.insects:
+        yield "insects", partial(_insects, insects)
     yield "broker", lambda: _broker(settings.identity()[1])
 
 
@@ -167,6 +170,15 @@ def _rig(settings: RigSettings) -> str:
     for port in settings.ports:
         _port(port.device)
     calibration.check_size(*_camera(settings.camera))
+    return _SOURCES_WORK
+
+
+def _insects(settings: InsectSettings) -> str:
+    from fieldstation.device.insects.pipeline import InsectPipeline
+
+    InsectPipeline(settings)
+    if not settings.folder.is_dir():
+        raise InputError(f"{settings.folder} is not there. It is where the camera should leave its pictures.")
     return _SOURCES_WORK
 
 

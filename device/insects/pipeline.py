@@ -89,8 +89,10 @@ def _natural(name: str) -> str:
 
 
 class InsectPipeline:
-    def __init__(self, settings: CountSettings, memory: Memory | None = None) -> None:
-        self.settings, self.memory = settings, memory or Memory()
+    """`beat` is called often, as naming a full card's insects can outlast a watchdog."""
+
+    def __init__(self, settings: CountSettings, beat: Callable[[], None] = lambda: None) -> None:
+        self.settings, self.memory, self._beat = settings, Memory(), beat
         threads = settings.threads or usable_cores()
         self._at_once = min(threads, MOST_AT_ONCE)
         self._detector = self.classifier = self._embedder = None
@@ -219,6 +221,7 @@ class InsectPipeline:
     def _named(self, crop: Pixels) -> dict[str, Any]:
         if self._embedder is None:
             return {}
+        self._beat()
         embedding = self._embedder.embed(crop)
         named = {"lineage": [], "probability": 0, "likeliest": [], "look": "", "space": ""}
         if self.classifier and not (taxon := self.classifier.name(embedding)).is_novel:

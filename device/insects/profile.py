@@ -47,7 +47,7 @@ def run_insect_trap(
     once: bool = False,
 ) -> None:
     """With `once`, it returns as soon as all the pictures that are there have been recorded."""
-    pipeline, card = InsectPipeline(settings), card_of(settings.folder, settings)
+    pipeline, card = InsectPipeline(settings, heartbeat), card_of(settings.folder, settings)
     watch = FolderWatch(settings.folder, store, settings.settle_s)
 
     def is_paused() -> bool:
@@ -58,7 +58,13 @@ def run_insect_trap(
         """False if it was cut short."""
         shots: list[Shot] = []
         files = [Listed.at(path) for path in paths if not is_video(path)]
-        index_files(store, card, files, partial(map, partial(read_files, by_content=True)), shots.append)
+        index_files(
+            store,
+            card,
+            files,
+            partial(map, partial(read_files, by_content=True, beat=heartbeat)),
+            shots.append,
+        )
         fresh = {shot.key or shot.name: replace(shot, camera=name) for shot in reversed(shots)}
         pipeline.memory = _MEMORY.validate_json(store.note(_MEMORY_NOTE, "{}"))
         for counted in pipeline.process(in_order(shot for shot in fresh.values() if _is_new(store, shot))):

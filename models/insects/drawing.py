@@ -24,7 +24,7 @@ def annotated(sheet: Sheet, labels: Sequence[str], are_new: Sequence[bool], long
         scaled = [(outline * scale).round().astype(np.int32) for outline in outlines]
         cv2.polylines(picture, scaled, True, colour, weight, cv2.LINE_AA)
         left, top = (scale * np.array(insect.body.box[:2])).astype(int).tolist()
-        size = 0.25 + 0.12 * weight + min(insect.body.length * scale / 500, 0.25)
+        size = 0.15 + max(picture.shape) / 5000 + min(insect.body.length * scale / 500, 0.25)
         cv2.putText(
             picture, label, (left, max(top - 4, 14)), cv2.FONT_HERSHEY_SIMPLEX, size, colour, 1, cv2.LINE_AA
         )
