@@ -123,9 +123,10 @@ def test_tracks_are_repaired_on_the_video(data, station, visit, tmp_path):
     stage, stale = page.locator(".stage > svg"), visit(station[1], "tracks/video", expects=[409])
 
     def go(frame, *tracks):
-        tab_to(page.get_by_label("Frame", exact=True)).press("Home")
-        for _ in range(frame):
-            page.keyboard.press("ArrowRight")
+        slider = page.get_by_label("Frame", exact=True)
+        keyboard, away = tab_to(slider), frame - int(slider.input_value())
+        for _ in range(abs(away)):
+            keyboard.press("ArrowRight" if away > 0 else "ArrowLeft")
         expect(page.locator(".player")).to_contain_text(f"Frame {frame + 1} of")
         page.keyboard.press("Escape")
         for track in tracks:
