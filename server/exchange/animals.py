@@ -93,7 +93,8 @@ def _counted(event: Event, rows: list[int]) -> list[Animal]:
             named.setdefault((_species(one), one.individual), Animal(one, one.individual))
     animals, known = list(named.values()), Counter(species for species, _ in named)
     for species, frames in in_frames.items():
-        fullest = sorted(max(frames.values(), key=len), key=lambda one: (not one.individual, one.partial))
+        fullest = max(frames.values(), key=len)
+        fullest.sort(key=lambda one: (not one.individual, one.partial))
         animals += map(Animal, fullest[known[species] :])
     return animals
 
