@@ -102,7 +102,7 @@ def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. Exit status: 0 done, 2 the input was refused, 130 interrupted."""
+    """Run one command. Exit status: 0 done, 1 a check found faults, 2 the input was refused, 130 interrupted."""
     args = build_parser().parse_args(argv)
     if args.handler is None:  # a group was named, and none of its commands
         args.show_help()
@@ -124,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     text = _as_json(result) if args.json else args.describe(result)
     # A file's name may hold bytes that are not text, or letters that this terminal lacks.
     print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-    return 0
+    return 0 if result.get("ok", True) else 1
 
 
 def _cause(error: InputError | OSError) -> str:

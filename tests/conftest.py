@@ -35,8 +35,12 @@ def cli(capsys):
         capsys.readouterr()
         status = main([*map(str, words), "--json"])
         out, err = capsys.readouterr()
-        assert status == (2 if refused else 0), err
-        return err if refused else json.loads(out)
+        assert (status == 2) == refused, err
+        if refused:
+            return err
+        result = json.loads(out)
+        assert status == (0 if result.get("ok", True) else 1)
+        return result
 
     return run
 
