@@ -1,7 +1,7 @@
 """Each sticky card from JPEG to result, against `sahi` slicing YOLO11n at full resolution; and peak memory.
 
 The peer has random weights, as its own cannot be fetched. They find nothing, so it has no boxes to merge,
-which favours it. Ours also judges each picture, outlines and measures each insect, and writes the table.
+which favours it. Ours also loads its model, judges each picture, measures each insect and writes the table.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ def command(name, *words):
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("bundle", type=Path, help="a detector trained on sticky-cards")
-    parser.add_argument("--cards", type=int, default=5)
+    parser.add_argument("--cards", type=int, default=18)
     args = parser.parse_args()
     bundle, folder = args.bundle.resolve(), args.data / "insects/sticky-cards/train/images"
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

@@ -20,7 +20,7 @@ from fieldstation.models.identify.embedder import unit
 from fieldstation.server.store import StationStore
 
 NOVEL = "novel"  # the group above all morphospecies
-SAME_MORPHOSPECIES = 0.6  # a cosine
+SAME_MORPHOSPECIES = 0.5  # a cosine
 Kind = TypeVar("Kind", bound=Record)
 
 
