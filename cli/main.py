@@ -102,7 +102,7 @@ def _add_group(parser: argparse.ArgumentParser, package: str) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. Exit status: 0 done, 1 a check found faults, 2 the input was refused, 130 interrupted."""
+    """Run one command. Exit status: 0 done, 1 faults found, 2 the input was refused, 130 interrupted."""
     args = build_parser().parse_args(argv)
     if args.handler is None:  # a group was named, and none of its commands
         args.show_help()
