@@ -17,10 +17,14 @@ THREAD_SQUARES = (
 )
 
 
-def find_insects(ground: Ground, least_length_px: float | None = None) -> list[Blob]:
-    """Whatever is shorter than `least_length_px` is dirt; by default 1% of the picture, from 8 to 20 px."""
+def find_insects(ground: Ground, least_length_px: float | None = None, zoom: float = 1.0) -> list[Blob]:
+    """Whatever is shorter than `least_length_px` is dirt; by default 1% of the picture, from 8 to 20 px.
+
+    Those 20 are of the file, which has `zoom` pixels to each of the ground's.
+    """
     darkness = ground.darkness
-    least = least_length_px or float(np.clip(LEAST_LENGTH_SHARE * max(darkness.shape), *LEAST_LENGTH_PX))
+    fewest, most = LEAST_LENGTH_PX
+    least = least_length_px or max(fewest, min(LEAST_LENGTH_SHARE * max(darkness.shape), most / zoom))
     faint = max(FAINT, ground.grain)
     mask = cv2.threshold(darkness, faint, 1, cv2.THRESH_BINARY)[1]
     erase_marks(mask, darkness)

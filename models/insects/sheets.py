@@ -55,7 +55,7 @@ def read_sheet(path: Path, detector: Detector | None = None, least_length_px: fl
         boxes = found.boxes[(found.scores >= detector.threshold) & (found.categories == ANIMAL)]
         insects = [one for one in outline_boxes(ground, boxes) if not least or one.body.length >= least]
     else:
-        insects = find_insects(ground, least)
+        insects = find_insects(ground, least, zoom)
     return Sheet(pixels, zoom, ground, sorted(insects, key=lambda one: (one.top, one.left)), None)
 
 

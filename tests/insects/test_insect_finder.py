@@ -133,7 +133,7 @@ def test_a_large_photo_is_read_upright_and_a_cut_one_is_named(tmp_path, draw_car
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_hundred_megapixels_fit_in_bounded_memory(tmp_path, draw_card, scatter):
-    insects = [(x * 2, y * 2, 2 * length, degrees) for x, y, length, degrees in scatter(12, 1)]
+    insects = [(x * 2, y * 2, length + 8, degrees) for x, y, length, degrees in scatter(12, 1)]
     card = pyvips.Image.new_from_file(draw_card(tmp_path / "a.png", insects, size=(2500, 1600)))
     card.replicate(5, 5).write_to_file(tmp_path / "scan.tif", compression="jpeg", Q=85, tile=True)
     code = (
