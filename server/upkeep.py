@@ -1,7 +1,7 @@
 """The server's slow work: `python -m fieldstation.server.upkeep STATION catalogue|estimates` does one part.
 
-Each part has a process of its own. Sharing an interpreter with it, ingest waits after every statement, and
-so holds the store's lock almost all the time. Either may be killed at any moment, and goes on where it was.
+Each part has a process of its own, so that ingest never waits for the interpreter while it holds the store's
+lock. Either may be killed at any moment, and goes on where it was.
 """
 
 import os
