@@ -123,11 +123,11 @@ def trays(folder, model, draws):
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--small", action="store_true", help="use the small backbone")
+    parser.add_argument("--large", action="store_true", help="use the large backbone")
     parser.add_argument("--trays", action="store_true")
     parser.add_argument("--draws", type=int, default=10)
     args = parser.parse_args()
-    model = Embedder(default_backbone(args.small))
+    model = Embedder(default_backbone(args.large))
     if args.trays:
         trays(args.data / "insects/trays", model, args.draws)
     else:

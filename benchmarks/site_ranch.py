@@ -59,7 +59,7 @@ def report(name: str, detector: Detector, files: list[Path], animal: np.ndarray)
         )
 
 
-def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool, small: bool) -> None:
+def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool, large: bool) -> None:
     """Each species is taught by its first 20 frames, or by 20 `spread` over the first half of its frames.
 
     An encounter is an unbroken run of one species' frames.
@@ -74,7 +74,7 @@ def species(files: list[Path], names: np.ndarray, scratch: Path, spread: bool, s
     for index in taught:
         shutil.copyfile(files[index], scratch / files[index].name)
     write_table(scratch / "examples.csv", ["file", "species"], [(files[i].name, names[i]) for i in taught])
-    print(train_classifier(scratch / "examples.csv", scratch / "species", small=small)["validation"])
+    print(train_classifier(scratch / "examples.csv", scratch / "species", large=large)["validation"])
     runs = [(name, list(run)) for name, run in groupby(range(len(files)), names.__getitem__)]
     later = [(name, run) for name, run in runs if name in common and run[0] > last_taught[name]]
     footage = Footage(files)
@@ -117,7 +117,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("parts", nargs="+", choices=["general", "site", "species", "zebras"])
     parser.add_argument("--minutes", type=float, default=4)
-    parser.add_argument("--small", action="store_true", help="the classifier's small backbone")
+    parser.add_argument("--large", action="store_true", help="the classifier's large backbone")
     parser.add_argument("--out", type=Path, help="keep the site detector here")
     args = parser.parse_args()
     with (args.data / "traps/ranch/labels.csv").open() as file:
@@ -141,7 +141,7 @@ def main() -> None:
         if "species" in args.parts:
             for choice in ("first", "spread"):
                 print(f"Examples: {choice}")
-                species(files, names, Path(scratch, choice), choice == "spread", args.small)
+                species(files, names, Path(scratch, choice), choice == "spread", args.large)
     if "zebras" in args.parts:
         zebras(args.data / "surveys/zebra")
 

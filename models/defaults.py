@@ -26,9 +26,9 @@ def default_embedder(chosen: Path | None = None) -> Bundle:
     return _chosen_or_default("embedder", chosen)
 
 
-def default_backbone(small: bool = False) -> Bundle:
-    """The network that classifiers are built on. The `small` one is less accurate, and quicker."""
-    return _chosen_or_default("backbone", None, "small" if small else "base")
+def default_backbone(large: bool = False) -> Bundle:
+    """The network that classifiers are built on. The `large` one is a little better, and far slower."""
+    return _chosen_or_default("backbone", None, "base" if large else "small")
 
 
 def _chosen_or_default(task: str, chosen: Path | None, *size: str) -> Bundle:

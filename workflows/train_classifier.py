@@ -52,7 +52,7 @@ def train_classifier(
     pictures: PictureKind = "photos",
     unlabelled: Path | None = None,
     hold_out: str | None = None,
-    small: bool = False,
+    large: bool = False,
     embedder: Path | None = None,
     detector: Path | None = None,
     progress: Report | None = None,
@@ -62,13 +62,13 @@ def train_classifier(
     `data` has a folder for each class (nested folders are a taxonomy), or box labels, or is a table of file
     and species. In "photos" the `detector` finds one animal; on "trays" every insect is an example.
     `unlabelled` has more pictures of that kind, to be pseudo-labelled. The site or region `hold_out` is only
-    scored. The backbone is the `small` one, the large one, or the bundle `embedder`.
+    scored. The backbone is the small one, the `large` one, or the bundle `embedder`.
     """
     data, out = Path(data).absolute(), Path(out)
     check_destination(out, "classifier")
     examples = Examples(data, pictures, detector, progress or stage_notices(), hold_out)
     found, more = iter(examples), examples.unlabelled(Path(unlabelled)) if unlabelled else ()
-    model = Embedder(open_bundle(embedder, "embedder") if embedder else default_backbone(small))
+    model = Embedder(open_bundle(embedder, "embedder") if embedder else default_backbone(large))
     seen = _embedded(found, model, taxonomy, data)
     fitted = seen.fit(np.array([model.embed(crop) for _, crop in more]))
     lineages, taught = seen.lineages, seen.classes[~seen.is_test]
@@ -183,7 +183,7 @@ def find_similar(
     out: Path,
     *,
     pictures: PictureKind = "crops",
-    small: bool = False,
+    large: bool = False,
     detector: Path | None = None,
     progress: Report | None = None,
 ) -> dict[str, Any]:
@@ -201,7 +201,7 @@ def find_similar(
     check_crops_folder(out, pool, examples)
     given, others = Examples(examples, "crops", None, report), Examples(pool, pictures, detector, report)
     labelled, found = iter(given), others.unlabelled(pool)
-    model = Embedder(default_backbone(small))
+    model = Embedder(default_backbone(large))
     seen = _embedded(labelled, model, None, examples)
     crops = [(path.stem, encode_jpeg(crop, 95, CROP_SIDE), model.embed(crop)) for path, crop in found]
     if not crops:

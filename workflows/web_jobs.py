@@ -128,7 +128,7 @@ def _train(job: Job, task: str, data: Path, out: Path, minutes: float, parts: li
     from fieldstation.workflows.train_classifier import train_classifier
 
     # The small backbone, as someone is waiting, and the bundle may be sent to traps.
-    return train_classifier(data, out, small=True, progress=job.report) | {"task": task}
+    return train_classifier(data, out, progress=job.report) | {"task": task}
 
 
 def _track(

@@ -266,7 +266,7 @@ def test_a_classifier_names_a_track(cli, data, tmp_path):
         (tmp_path / "examples" / name).mkdir(parents=True)
         for number, path in enumerate(paths[:5]):
             shutil.copy(path, tmp_path / "examples" / name / f"{number}{path.suffix}")
-    cli("train", "classifier", tmp_path / "examples", "--crops", "--small", "--out", tmp_path / "bundle")
+    cli("train", "classifier", tmp_path / "examples", "--crops", "--out", tmp_path / "bundle")
     eyes = Eyes(DroneSettings(classifier=tmp_path / "bundle"), TRUTH)
     assert [eyes.species(read_photo(paths[8]), 0) for paths in photos.values()] == list(photos)
 

@@ -40,7 +40,7 @@ def test_sorted_trays_teach_orders_and_strangers_become_morphospecies(
     (tmp_path / "trays").mkdir()
     for tray in find_media(data / "insects/trays")[::3]:
         shutil.copyfile(tray, tmp_path / "trays" / tray.name)
-    train = "train", "classifier", tmp_path / "trays", "--out", tmp_path / "orders", "--small"
+    train = "train", "classifier", tmp_path / "trays", "--out", tmp_path / "orders"
     assert "--trays" in cli(*train, refused=True)
     assert list(cli(*train, "--trays")["examples"]) == ["Araneae", "Orthoptera"]
     (tmp_path / "trays" / tray.name).unlink()
@@ -61,7 +61,7 @@ def test_a_site_is_held_out_and_similar_crops_are_labelled_at_once(data, tmp_pat
             folder = tmp_path / "sites" / ("Hill" if number < 5 else "Marsh") / order
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(photo, folder / f"{group}{number}.jpg")
-    train = "train", "classifier", tmp_path / "sites", "--out", tmp_path / "b", "--crops", "--small"
+    train = "train", "classifier", tmp_path / "sites", "--out", tmp_path / "b", "--crops"
     result = cli(*train, "--hold-out", "marsh")
     assert (
         result["examples"] == {"Lepidoptera": 5, "Orthoptera": 5}
@@ -69,7 +69,7 @@ def test_a_site_is_held_out_and_similar_crops_are_labelled_at_once(data, tmp_pat
     )
     assert "no picture is from 'moor'" in cli(*train, "--hold-out", "moor", refused=True)
     sites = tmp_path / "sites"
-    cli("label", "similar", sites / "Hill", sites / "Marsh", "--out", tmp_path / "sorted", "--small")
+    cli("label", "similar", sites / "Hill", sites / "Marsh", "--out", tmp_path / "sorted")
     moths = [path.name for path in find_media(tmp_path / "sorted/Lepidoptera")]
     assert len(moths) >= 2 and all("moth" in name for name in moths) and moths[0].startswith("00001-")
 

@@ -45,9 +45,7 @@ def test_a_few_crops_teach_it(tmp_path, data, cli):
         for number, file in enumerate(files[:60:10]):
             shutil.copyfile(file, tmp_path / "examples" / name / f"{number}.jpg")
     (tmp_path / "examples/cat/broken.jpg").write_bytes(b"no")
-    result = cli(
-        "train", "classifier", tmp_path / "examples", "--out", tmp_path / "species", "--crops", "--small"
-    )
+    result = cli("train", "classifier", tmp_path / "examples", "--out", tmp_path / "species", "--crops")
     assert result["validation"]["balanced_accuracy"] > 0.9 and "broken.jpg" in result["problems"][0]
     bundle = open_bundle(tmp_path / "species", "classifier")
     classifier = Classifier(bundle)
@@ -67,7 +65,6 @@ def test_a_few_crops_teach_it(tmp_path, data, cli):
         "--out",
         bundle.path,
         "--crops",
-        "--small",
         refused=True,
     )
     assert "balanced accuracy is" in refusal and open_bundle(bundle.path) == bundle
@@ -88,7 +85,4 @@ def test_unlabelled_footage_is_grouped_by_look(tmp_path, data, cli):
         {file.name.split("-")[1] for file in (tmp_path / "groups" / group).iterdir()} for group in groups
     ]
     assert sorted(map(sorted, kinds)) == [["cat"], ["zebra"]]
-    assert (
-        cli("train", "classifier", tmp_path / "groups", "--out", tmp_path / "b", "--small")["examples"]
-        == groups
-    )
+    assert cli("train", "classifier", tmp_path / "groups", "--out", tmp_path / "b")["examples"] == groups

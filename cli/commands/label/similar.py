@@ -19,5 +19,5 @@ def _run(args: argparse.Namespace) -> Result:
     from fieldstation.workflows.train_classifier import find_similar
 
     return find_similar(
-        args.examples, args.pool, args.out, pictures=args.pictures, small=args.small, detector=args.detector
+        args.examples, args.pool, args.out, pictures=args.pictures, large=args.large, detector=args.detector
     )

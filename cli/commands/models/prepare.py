@@ -20,5 +20,5 @@ def _prepare(_: argparse.Namespace) -> Result:
             "hash": bundle.hash,
             **{name: best_trial(bundle)[name] for name in ("engine", "precision", "cpu_ms")},
         }
-        for bundle in (default_detector(), default_embedder(), default_backbone(small=True))
+        for bundle in (default_detector(), default_embedder(), default_backbone())
     }

@@ -31,7 +31,7 @@ def add_picture_options(parser: argparse.ArgumentParser, default: str) -> None:
         kinds.add_argument(f"--{kind}", dest="pictures", action="store_const", const=kind, help=words)
     parser.set_defaults(pictures=default)
     parser.add_argument("--detector", type=Path, metavar="BUNDLE", help="the detector that finds each animal")
-    parser.add_argument("--small", action="store_true", help="a quicker, less accurate backbone, for devices")
+    parser.add_argument("--large", action="store_true", help="a more accurate backbone, four times as slow")
 
 
 def _run(args: argparse.Namespace) -> Result:
@@ -44,7 +44,7 @@ def _run(args: argparse.Namespace) -> Result:
         pictures=args.pictures,
         unlabelled=args.unlabelled,
         hold_out=args.hold_out,
-        small=args.small,
+        large=args.large,
         embedder=args.model,
         detector=args.detector,
     )
