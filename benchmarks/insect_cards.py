@@ -57,13 +57,11 @@ def aids(cards, scratch, steps):
     few = spread_evenly(others, 5)
     labels, names = copy_of(few, scratch / "few"), {card.name for card in few}
     unlabelled = copy_of([card for card in others if card.name not in names], scratch / "more", False)
-    no_paste = [patch.object(scenes, "crowded", lambda pixels, boxes, *_: (boxes, []))]
     no_changes = [patch.object(scenes, "relit", lambda pixels, *_: pixels)]
-    pseudo = {"footage": unlabelled, "scene": "insects", "model": scratch / "with copy-paste"}
+    pseudo = {"footage": unlabelled, "scene": "insects", "model": scratch / "with changes of light"}
     for name, patches, options in (
-        ("zooms and turns only", no_paste + no_changes, {}),
-        ("with changes of light", no_paste, {}),
-        ("with copy-paste", [], {}),
+        ("zooms and turns only", no_changes, {}),
+        ("with changes of light", [], {}),
         ("with pseudo-labels", [], pseudo),
     ):
         with ExitStack() as stack:

@@ -13,14 +13,13 @@ from fieldstation.core.photos import Pixels
 from fieldstation.models.detect.detections import Boxes, Detections, areas, shares_inside
 from fieldstation.models.detect.layouts import PADDING_GREY, brightened, resized
 from fieldstation.models.train.augment import Shelf, relit
-from fieldstation.models.train.crowding import Stamp, crowded, stamps_of
+from fieldstation.models.train.plain_ground import count_on_plain_ground
 from fieldstation.models.train.plan import Plan
 
 VISIBLE_SHARE = 0.3  # of a box that a view cuts; with less, it counts neither way
 MISTAKE_SHARE = 0.2  # of the views, once there are mistakes to show
 MISTAKES_A_PICTURE = 4
 CROWD, CROWD_RELIGHTING = 8, 0.5  # insects on a plain ground, in the average picture; they are evenly lit
-MOST_STAMPS = 5000
 _COPRIME = 1_000_003  # steps through the pictures out of order, and reaches them all
 
 
@@ -54,13 +53,12 @@ class Scenes:
     _labels: list[tuple[Boxes, NDArray[np.intp]]] = field(default_factory=list)
     _by_class: dict[int | None, list[int]] = field(default_factory=dict)  # None: the empty pictures
     _mistakes: dict[int, Detections] = field(default_factory=dict)
-    _stamps: list[Stamp] = field(default_factory=list)
-    _stamps_found: int = 0
+    _on_plain_ground: int = 0
 
     @property
     def is_crowded(self) -> bool:
         """Whether these are cards or trays of insects."""
-        return self._stamps_found >= CROWD * len(self._labels)
+        return self._on_plain_ground >= CROWD * len(self._labels)
 
     def add(self, pixels: Pixels, picture: LabelledPicture, classes: NDArray[np.intp]) -> None:
         scale = self.plan.scale(picture.width, picture.height)
@@ -69,9 +67,8 @@ class Scenes:
         for label in set(classes[classes >= 0].tolist()) or {None}:
             self._by_class.setdefault(label, []).append(len(self._labels))
         self._labels.append((picture.boxes * np.float32(scale), classes))
-        stamps = stamps_of(pixels, *self._labels[-1]) if self.plan.from_above else []
-        self._stamps_found += len(stamps)
-        self._stamps += stamps[: max(0, MOST_STAMPS - len(self._stamps))]
+        if self.plan.from_above:
+            self._on_plain_ground += count_on_plain_ground(pixels, self._labels[-1][0][classes >= 0])
 
     def batch(self, random: np.random.Generator) -> list[Scene]:
         side, height = self.plan.view_side, self.plan.view_height
@@ -149,11 +146,8 @@ class Scenes:
         boxes = moved.clip(0, [width, height] * 2).astype(np.float32)
         classes = np.where(areas(boxes) >= VISIBLE_SHARE * areas(moved), scene.classes, -1)
         inside = areas(boxes) > 0
-        if not self.is_crowded:
-            return Scene(relit(pixels, random), boxes[inside], classes[inside])
-        boxes, added = crowded(pixels, boxes[inside], self._stamps, random)
-        classes = np.append(classes[inside], np.array(added, np.intp))
-        return Scene(relit(pixels, random, CROWD_RELIGHTING), boxes, classes)
+        pixels = relit(pixels, random, CROWD_RELIGHTING if self.is_crowded else 1)
+        return Scene(pixels, boxes[inside], classes[inside])
 
     def _mosaic(self, random: np.random.Generator) -> Scene:
         """Two pictures side by side, so that the background tells less about the animal."""

@@ -10,7 +10,6 @@ from fieldstation.core.photos import find_media, read_photo
 from fieldstation.models.classify.learning import fit_head, likely_classes
 from fieldstation.models.detect.accuracy import Matches
 from fieldstation.models.identify.embedder import unit
-from fieldstation.models.train.crowding import crowded, stamps_of
 from fieldstation.models.train.detector_gate import counting_threshold
 from fieldstation.models.train.plan import plan_for
 from fieldstation.models.train.scenes import Scenes
@@ -92,7 +91,7 @@ def test_a_site_is_a_folder_or_a_word_in_the_name(tmp_path):
         with_site_held_out(Labels(pictures[:2]), "north", tmp_path)
 
 
-def test_copy_paste_crowds_cards_and_each_pasted_insect_has_its_box(tmp_path, draw_card, scatter):
+def test_a_card_is_told_from_pale_animals_in_the_dark(tmp_path, draw_card, scatter):
     insects = np.array(scatter(20, 0), np.float32)
     pixels = read_photo(path := draw_card(tmp_path / "a.jpg", scatter(20, 0)))
     boxes = np.hstack([insects[:, :2] - 0.6 * insects[:, 2:3], insects[:, :2] + 0.6 * insects[:, 2:3]])
@@ -101,16 +100,6 @@ def test_copy_paste_crowds_cards_and_each_pasted_insect_has_its_box(tmp_path, dr
     cards.add(pixels, picture, classes)
     night.add(np.full_like(pixels, 255) - pixels.max(axis=2, keepdims=True), picture, classes)
     assert cards.is_crowded and not night.is_crowded
-    random, stamps = np.random.default_rng(0), stamps_of(pixels, boxes, classes)
-    assert all(len(view.boxes) == len(view.classes) for view in cards.batch(random))
-    bare, pasted = np.full((300, 300, 3), (245, 215, 20), np.uint8), boxes[:0]
-    for _ in range(8):
-        pasted, _ = crowded(bare, pasted, stamps, random)
-    centres = ((pasted[:, :2] + pasted[:, 2:]) / 2).astype(int)
-    assert len(pasted) > 3 and (bare[centres[:, 1], centres[:, 0], 0] < 90).all()
-    for left, top, right, bottom in pasted.astype(int):
-        bare[top:bottom, left:right] = 245
-    assert bare[..., 0].min() == 245
 
 
 def test_a_counters_threshold_gives_the_labelled_count():
