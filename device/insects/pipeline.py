@@ -102,7 +102,7 @@ class InsectPipeline:
             self.classifier = Classifier(open_bundle(settings.classifier, "classifier"), threads)
             self._embedder = self.classifier.embedder
         elif settings.morphospecies:
-            self._embedder = Embedder(default_backbone(small=True), threads)
+            self._embedder = Embedder(default_backbone(), threads)
         self._equations = read_weighed(settings.weighed, self._sizes_in) if settings.weighed else PUBLISHED
         models = (model and model.bundle.hash for model in (self._detector, self.classifier, self._embedder))
         measuring = (
