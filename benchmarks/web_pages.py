@@ -38,7 +38,8 @@ from fieldstation.workflows.serve import serve
 _TIMED = """async ([act, attribute]) => {
     performance.clearResourceTimings();
     const began = performance.now();
-    await new Promise((done) => {
+    await new Promise((done, fail) => {
+        setTimeout(() => fail(new Error(`${act} hangs at: ${document.body.innerText}`)), 20000);
         const changes = new MutationObserver(() => {
             if (attribute === "aria-busy" && document.querySelector("main").ariaBusy) return;
             changes.disconnect();
