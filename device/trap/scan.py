@@ -79,8 +79,7 @@ class Scanner:
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self.threads = threads or usable_cores()
-        # A frame for each core is faster than all cores on one frame.
-        self.detector = Detector(bundle, self.threads, streams=self.threads)
+        self.detector = Detector(bundle, self.threads)
         self._watcher = lru_cache(2)(lambda _camera: StationWatcher(self.detector))
         self._first_passes: OrderedDict[str, Detections] = OrderedDict()  # to spare samples a second one
 

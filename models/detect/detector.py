@@ -33,9 +33,9 @@ __all__ = [
 
 
 class Detector:
-    """A loaded detector. `detect` may be called from as many threads as there are `streams`."""
+    """A loaded detector. `detect` may be called from several threads, which take turns at the network."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None, streams: int = 1) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         manifest = bundle.manifest
         if manifest.layout not in LAYOUTS:
             raise InputError(f"{bundle.path}: unknown detector layout '{manifest.layout}'.")
@@ -46,7 +46,8 @@ class Detector:
         self.long_side: int = manifest.options.get(
             "frame_long_side", max(manifest.input_height, manifest.input_width)
         )
-        self._network = load_network(bundle, threads, streams)
+        # One stream: with several, OpenVINO's INT8 DETR gives other scores, which lie further from float's.
+        self._network = load_network(bundle, threads)
 
     def detect(self, pixels: Pixels) -> Detections:
         """Every detection that scores at least LOWEST_SCORE."""

@@ -73,9 +73,7 @@ class Footage:
         self.problems: list[str] = []
         self._detector = None
         if scene in ("trap", "air") or model:
-            self._detector = Detector(
-                default_detector(model), streams=usable_cores() if scene == "trap" else 1
-            )
+            self._detector = Detector(default_detector(model))
         self.threshold = self._detector.threshold if self._detector else 0.5
         self.classes = self._detector.classes if self._detector and model else None  # COCO's names mislead
 
