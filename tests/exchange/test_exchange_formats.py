@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import frictionless
@@ -9,6 +10,7 @@ import jsonschema
 import openpyxl
 import pytest
 from exchange_surveys import ZEBRA, catalogue, filled, read_rows, totals, visits, write_rows
+from PIL import ImageFile
 from pycocotools.coco import COCO
 from stations import save_photo, zebra_picture
 
@@ -44,7 +46,9 @@ def check_package(folder, schemas):
 
 
 def check_megadetector(path):
-    validator = pytest.importorskip("megadetector.postprocessing.validate_batch_results")
+    # Importing it tells Pillow to accept truncated photos, in every later test too.
+    with patch.object(ImageFile, "LOAD_TRUNCATED_IMAGES", False):
+        validator = pytest.importorskip("megadetector.postprocessing.validate_batch_results")
     result = validator.validate_batch_results(str(path))["validation_results"]
     assert (result["errors"], result["warnings"]) == ([], [])
 

@@ -39,8 +39,10 @@ from fieldstation.workflows.corrections import shift_clock
 from fieldstation.workflows.exporting import export_station
 from fieldstation.workflows.importing import ImportSettings, import_records
 
+# A coordinate soon ends; a column's last digit, a comma and a random pseudonym do not.
 SECRET = re.compile(
-    r"0[.,]041|0[.,]030|36[.,]901|37[.,]125|rhino|secret|ranger|Homo|(media|event),human", re.IGNORECASE
+    r"\b(0[.,]041|0[.,]030|36[.,]901|37[.,]125)\d{0,8}\b|rhino|secret|ranger|Homo|(media|event),human",
+    re.IGNORECASE,
 )
 
 
