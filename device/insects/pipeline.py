@@ -97,7 +97,7 @@ class InsectPipeline:
         self._at_once = min(threads, MOST_AT_ONCE)
         self._detector = self.classifier = self._embedder = None
         if settings.detector:
-            self._detector = Detector(open_bundle(settings.detector, "detector"), threads, self._at_once)
+            self._detector = Detector(open_bundle(settings.detector, "detector"), threads)
         if settings.classifier:
             self.classifier = Classifier(open_bundle(settings.classifier, "classifier"), threads)
             self._embedder = self.classifier.embedder
